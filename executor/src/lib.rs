@@ -1,0 +1,3 @@
+//! The privileged half of the keddah node agent.
+
+pub mod protocol;

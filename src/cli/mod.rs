@@ -1,0 +1,75 @@
+//! The commands, which wire the other modules together.
+
+mod am;
+mod app;
+mod cache;
+mod config;
+mod doctor;
+mod executor;
+mod local;
+mod logs;
+mod node;
+mod nodemanager;
+mod one_host;
+mod options;
+mod output;
+mod queue;
+mod resourcemanager;
+mod run;
+mod service;
+mod token;
+mod top;
+mod worker;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+
+#[derive(Parser)]
+#[command(name = "keddah", version, about)]
+enum Command {
+    Run(run::Args),
+    Local(local::Args),
+    Nodemanager(nodemanager::Args),
+    Resourcemanager(resourcemanager::Args),
+    App(app::Args),
+    Logs(logs::Args),
+    Node(node::Args),
+    Queue(queue::Args),
+    Cache(cache::Args),
+    Top(top::Args),
+    Config(config::Args),
+    Doctor(doctor::Args),
+    Token(token::Args),
+    #[command(hide = true)]
+    Am(am::Args),
+    #[command(hide = true)]
+    Worker(worker::Args),
+    #[command(hide = true)]
+    Executor(executor::Args),
+}
+
+pub fn main() -> ExitCode {
+    let result = match Command::parse() {
+        Command::Run(args) => run::run(args),
+        Command::Local(args) => local::run(args),
+        Command::Nodemanager(args) => nodemanager::run(args),
+        Command::Resourcemanager(args) => resourcemanager::run(args),
+        Command::App(args) => app::run(args),
+        Command::Logs(args) => logs::run(args),
+        Command::Node(args) => node::run(args),
+        Command::Queue(args) => queue::run(args),
+        Command::Cache(args) => cache::run(args),
+        Command::Top(args) => top::run(args),
+        Command::Config(args) => config::run(args),
+        Command::Doctor(args) => doctor::run(args),
+        Command::Token(args) => token::run(args),
+        Command::Am(args) => am::run(args),
+        Command::Worker(args) => worker::run(args),
+        Command::Executor(args) => executor::run(args),
+    };
+    result.unwrap_or_else(|error| {
+        eprintln!("keddah: {error:#}");
+        ExitCode::FAILURE
+    })
+}

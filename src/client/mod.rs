@@ -1,0 +1,1 @@
+//! Submission, and the built-in ApplicationMaster.

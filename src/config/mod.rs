@@ -1,0 +1,1 @@
+//! Keys, Hadoop XML and checks.

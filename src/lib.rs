@@ -1,0 +1,31 @@
+//! keddah: a NodeManager for Hadoop YARN that isolates what it runs, and a ResourceManager to pair with.
+//!
+//! The product's interfaces are its command line, protocols and configuration. This library only
+//! backs the `keddah` binary.
+#![forbid(unsafe_code)]
+
+mod cli;
+mod client;
+mod config;
+mod model;
+mod node;
+mod rm;
+mod storage;
+mod store;
+mod web;
+mod wire;
+
+#[doc(hidden)]
+pub use cli::main;
+
+/// For this repository's tests only; changes without notice.
+#[cfg(feature = "internals")]
+#[doc(hidden)]
+pub mod internals {
+    pub mod model {
+        pub use crate::model::*;
+    }
+    pub mod wire {
+        pub use crate::wire::*;
+    }
+}

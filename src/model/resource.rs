@@ -1,0 +1,34 @@
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use super::MIB;
+
+/// An amount of everything that the cluster counts.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Resource {
+    pub memory_mb: u64,
+    pub vcores: u32,
+    /// Countable types such as `yarn.io/gpu`. Never holds a zero, so that equal amounts compare equal.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub custom: BTreeMap<String, u64>,
+}
+
+impl Resource {
+    pub fn new(memory_mb: u64, vcores: u32) -> Self {
+        Self { memory_mb, vcores, custom: BTreeMap::new() }
+    }
+
+    pub fn memory_bytes(&self) -> u64 {
+        self.memory_mb.saturating_mul(MIB)
+    }
+}
+
+impl fmt::Display for Resource {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        let plural = if self.vcores == 1 { "" } else { "s" };
+        write!(f, "{} MB, {} vcore{plural}", self.memory_mb, self.vcores)?;
+        self.custom.iter().try_for_each(|(name, count)| write!(f, ", {count} {name}"))
+    }
+}

@@ -1,0 +1,5 @@
+//! Log aggregation in Hadoop's format and layout.
+
+pub fn run_worker() -> anyhow::Result<()> {
+    anyhow::bail!("this worker is not built yet")
+}

@@ -1,0 +1,6 @@
+//! The NodeManager.
+
+pub mod aggregation;
+pub mod cache;
+pub mod shuffle;
+pub mod worker;

@@ -1,0 +1,1 @@
+//! The `mapreduce_shuffle` auxiliary service.

@@ -1,0 +1,1 @@
+//! The stores that resources come from, behind one interface.

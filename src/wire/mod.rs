@@ -1,0 +1,1 @@
+//! Hadoop IPC, SASL, tokens and the schema. Wire types stop here.

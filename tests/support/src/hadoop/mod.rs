@@ -1,0 +1,1 @@
+//! Real Hadoop and Spark, for the hadoop stage.

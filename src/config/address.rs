@@ -1,0 +1,155 @@
+//! Where the daemons listen, and where their peers find them.
+
+use std::fmt;
+use std::net::{IpAddr, Ipv6Addr};
+
+use super::keys::addresses::*;
+use super::kinds::{Address, Host};
+use super::{Config, ConfigError, Key};
+
+/// Shown as `host:port`, which is also a form that sockets accept.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct HostPort {
+    /// An IPv6 address has no brackets here.
+    pub host: String,
+    pub port: u16,
+}
+
+pub(super) fn host(text: &str) -> Option<String> {
+    let bare = text.strip_prefix('[').and_then(|rest| rest.strip_suffix(']')).unwrap_or(text);
+    let is_name = |text: &str| {
+        !text.is_empty() && text.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c))
+    };
+    (bare.parse::<Ipv6Addr>().is_ok() || is_name(text)).then(|| bare.to_owned())
+}
+
+impl HostPort {
+    pub fn parse(text: &str, default_port: u16) -> Option<Self> {
+        // Hadoop takes the authority of a URL too, and web addresses are often written so.
+        let text = text.split_once("://").map_or(text, |(_, rest)| rest.trim_end_matches('/'));
+        let with_port = || {
+            let (name, port) = text.rsplit_once(':')?;
+            Some(Self { host: host(name)?, port: port.parse().ok()? })
+        };
+        with_port().or_else(|| Some(Self { host: host(text)?, port: default_port }))
+    }
+
+    /// Judged by the text alone; no name is looked up.
+    pub fn is_loopback(&self) -> bool {
+        self.host.eq_ignore_ascii_case("localhost")
+            || self.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
+    }
+
+    /// `0.0.0.0` or `::`.
+    pub fn is_wildcard(&self) -> bool {
+        self.host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified())
+    }
+
+    fn on_host(self, host: Option<String>) -> Self {
+        Self { host: host.unwrap_or(self.host), ..self }
+    }
+}
+
+impl fmt::Display for HostPort {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.host.contains(':') {
+            true => write!(f, "[{}]:{}", self.host, self.port),
+            false => write!(f, "{}:{}", self.host, self.port),
+        }
+    }
+}
+
+/// The ResourceManager's ports.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum RmPort {
+    Client,
+    Scheduler,
+    Tracker,
+    Web,
+}
+
+impl RmPort {
+    pub const ALL: [Self; 4] = [Self::Client, Self::Scheduler, Self::Tracker, Self::Web];
+
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Client => RM_ADDRESS.name(),
+            Self::Scheduler => RM_SCHEDULER_ADDRESS.name(),
+            Self::Tracker => RM_TRACKER_ADDRESS.name(),
+            Self::Web => RM_WEB_ADDRESS.name(),
+        }
+    }
+}
+
+impl Config {
+    /// Whether any key says where a ResourceManager is.
+    pub fn names_resourcemanager(&self) -> bool {
+        self.is_set(&RM_HOSTNAME) || self.is_set(&RM_ADDRESS) || self.is_set(&RM_HA_IDS)
+    }
+
+    /// Where to connect: one address, or with high availability one for each ResourceManager.
+    pub fn rm_addresses(&self, port: RmPort) -> Result<Vec<HostPort>, ConfigError> {
+        let ids = if self.get(&RM_HA_ENABLED)? { self.get(&RM_HA_IDS)? } else { Vec::new() };
+        let addresses = match ids.is_empty() {
+            true => vec![self.rm_address(port, None)?],
+            false => {
+                ids.iter().map(|id| self.rm_address(port, Some(id))).collect::<Result<_, _>>()?
+            }
+        };
+        let reachable = |address: HostPort| {
+            let loopback = address.is_wildcard().then(|| "127.0.0.1".to_owned());
+            address.on_host(loopback)
+        };
+        Ok(addresses.into_iter().map(reachable).collect())
+    }
+
+    pub fn rm_bind_address(&self, port: RmPort) -> Result<HostPort, ConfigError> {
+        Ok(self.rm_address(port, None)?.on_host(self.get(&RM_BIND_HOST)?))
+    }
+
+    /// Where the NodeManager listens for `NM_ADDRESS` or `NM_WEB_ADDRESS`.
+    pub fn nm_bind_address<const PORT: u16>(
+        &self,
+        key: &Key<Address<PORT>>,
+    ) -> Result<HostPort, ConfigError> {
+        Ok(self.get(key)?.on_host(self.get(&NM_BIND_HOST)?))
+    }
+
+    /// The host in the node's id, at which its peers reach it.
+    pub fn nm_host(&self) -> Result<String, ConfigError> {
+        let address = self.get(&NM_ADDRESS)?;
+        let bound = self.nm_bind_address(&NM_ADDRESS)?;
+        let named = self.is_set(&NM_HOSTNAME) || self.is_set(&NM_ADDRESS);
+        match if named { address } else { bound } {
+            chosen if chosen.is_wildcard() => nix::unistd::gethostname()
+                .map(|name| name.to_string_lossy().into_owned())
+                .map_err(|error| self.invalid(&NM_HOSTNAME, format!("set this key: {error}"))),
+            chosen => Ok(chosen.host),
+        }
+    }
+
+    fn rm_address(&self, port: RmPort, id: Option<&str>) -> Result<HostPort, ConfigError> {
+        match port {
+            RmPort::Client => self.address_of(&RM_ADDRESS, id),
+            RmPort::Scheduler => self.address_of(&RM_SCHEDULER_ADDRESS, id),
+            RmPort::Tracker => self.address_of(&RM_TRACKER_ADDRESS, id),
+            RmPort::Web => self.address_of(&RM_WEB_ADDRESS, id),
+        }
+    }
+
+    fn address_of<const PORT: u16>(
+        &self,
+        key: &Key<Address<PORT>>,
+        id: Option<&str>,
+    ) -> Result<HostPort, ConfigError> {
+        let Some(id) = id else { return self.get(key) };
+        if let Some(address) = self.get_named::<Address<PORT>>(&format!("{key}.{id}"))? {
+            return Ok(address);
+        }
+        let hostname = RM_HA_HOSTNAME.name_for(id);
+        let host = self.get_named::<Host>(&hostname)?.ok_or_else(|| {
+            self.invalid(&RM_HA_IDS, format!("{id} has no address; set {hostname} or {key}.{id}"))
+        })?;
+        Ok(HostPort { host, port: PORT })
+    }
+}

@@ -1,0 +1,3 @@
+//! Keys of the commands that talk to a cluster.
+
+keys! {}

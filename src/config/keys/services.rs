@@ -1,0 +1,3 @@
+//! Keys of the shuffle service and log aggregation.
+
+keys! {}

@@ -1,0 +1,256 @@
+//! Hadoop's XML format for site files.
+
+use std::borrow::Cow;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use encoding_rs::{DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE};
+use roxmltree::{Document, Node, ParsingOptions};
+
+use super::{ConfigError, Origin, Setting};
+
+const MAX_FILE_BYTES: u64 = 16 << 20;
+const MAX_FILES: usize = 256;
+
+/// A file's settings in order, with those of the files that it includes.
+pub fn read(path: &Path) -> Result<Vec<Setting>, ConfigError> {
+    let bytes = read_bytes(path).map_err(|error| ConfigError::Unreadable {
+        path: path.to_owned(),
+        problem: format!("cannot read this file: {error}"),
+    })?;
+    let mut reader = Reader::default();
+    reader.file(path, &bytes)?;
+    Ok(reader.settings)
+}
+
+fn read_bytes(path: &Path) -> std::io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > MAX_FILE_BYTES {
+        return Err(std::io::Error::other(format!("it is over {} MB", MAX_FILE_BYTES >> 20)));
+    }
+    Ok(bytes)
+}
+
+#[derive(Default)]
+struct Reader {
+    settings: Vec<Setting>,
+    /// The chain of includes that led to the file being read.
+    open_files: Vec<PathBuf>,
+    files_read: usize,
+}
+
+/// One parsed file.
+struct Page {
+    path: Arc<Path>,
+    line_starts: Vec<usize>,
+}
+
+impl Page {
+    fn at_line(&self, line: u32) -> Origin {
+        Origin::File { path: self.path.clone(), line }
+    }
+
+    fn origin(&self, node: Node) -> Origin {
+        self.at_line(self.line_starts.partition_point(|start| *start <= node.range().start) as u32)
+    }
+
+    fn error(&self, node: Node, problem: impl Into<String>) -> ConfigError {
+        ConfigError::Malformed { origin: self.origin(node), problem: problem.into() }
+    }
+}
+
+impl Reader {
+    fn file(&mut self, path: &Path, bytes: &[u8]) -> Result<(), ConfigError> {
+        let mut page = Page { path: path.into(), line_starts: vec![0] };
+        let text = decode(bytes).map_err(|(line, problem)| ConfigError::Malformed {
+            origin: page.at_line(line),
+            problem,
+        })?;
+        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        // XML allows nothing before the declaration, but editors and templates leave blank lines.
+        let body = text.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
+        let skipped_lines = text[..text.len() - body.len()].matches('\n').count();
+        let body = body.trim_end_matches(|c: char| c.is_whitespace() || c == '\u{1a}');
+        page.line_starts.extend(std::iter::repeat_n(0, skipped_lines));
+        page.line_starts.extend(body.match_indices('\n').map(|(offset, _)| offset + 1));
+
+        let options = ParsingOptions { allow_dtd: true, ..ParsingOptions::default() };
+        let document = Document::parse_with_options(body, options).map_err(|error| {
+            let at_end = matches!(
+                error,
+                roxmltree::Error::UnclosedRootNode | roxmltree::Error::UnexpectedEndOfStream
+            );
+            let line = if at_end {
+                page.line_starts.len() as u32
+            } else {
+                error.pos().row + skipped_lines as u32
+            };
+            let problem = format!("this is not well-formed XML: {error}");
+            ConfigError::Malformed { origin: page.at_line(line), problem }
+        })?;
+        let root = document.root_element();
+        let included = !self.open_files.is_empty();
+        if !(root.has_tag_name("configuration") || included && root.has_tag_name("property")) {
+            let found = root.tag_name().name();
+            return Err(page.error(root, format!("expected <configuration>, found <{found}>")));
+        }
+        self.files_read += 1;
+        self.open_files.push(path.canonicalize().unwrap_or_else(|_| path.to_owned()));
+        self.elements(&page, vec![root])?;
+        self.open_files.pop();
+        Ok(())
+    }
+
+    /// `pending` is a stack, so that nesting costs no recursion.
+    fn elements(&mut self, page: &Page, mut pending: Vec<Node>) -> Result<(), ConfigError> {
+        while let Some(node) = pending.pop() {
+            let container = match node.tag_name().name() {
+                "configuration" => Some(node),
+                "include" => self.include(page, node)?,
+                "property" => {
+                    self.settings.extend(property(page, node)?);
+                    None
+                }
+                // Hadoop skips other elements, but one that holds a setting is a slip.
+                other => match node.descendants().find(|inner| inner.has_tag_name("name")) {
+                    Some(_) => {
+                        let problem = format!("expected <property>, found <{other}>");
+                        return Err(page.error(node, problem));
+                    }
+                    None => None,
+                },
+            };
+            pending.extend(
+                container.iter().flat_map(|node| node.children().rev()).filter(Node::is_element),
+            );
+        }
+        Ok(())
+    }
+
+    /// Returns the fallback element if that is to be read instead.
+    fn include<'a, 'i>(
+        &mut self,
+        page: &Page,
+        node: Node<'a, 'i>,
+    ) -> Result<Option<Node<'a, 'i>>, ConfigError> {
+        let href =
+            node.attribute("href").ok_or_else(|| page.error(node, "<include> needs href"))?;
+        let local = href.strip_prefix("file://").or(href.strip_prefix("file:")).unwrap_or(href);
+        let target = page.path.parent().unwrap_or(Path::new("/")).join(local);
+        let refusal = |why: String| page.error(node, format!("cannot include {href}: {why}"));
+        if local.contains("://") {
+            return Err(refusal("only local files can be included; copy it here".into()));
+        }
+        if target.canonicalize().is_ok_and(|target| self.open_files.contains(&target)) {
+            return Err(refusal("it includes this file in turn".into()));
+        }
+        if self.files_read >= MAX_FILES {
+            return Err(refusal(format!("more than {MAX_FILES} files are included")));
+        }
+        let fallback = node.children().find(|child| child.tag_name().name() == "fallback");
+        match read_bytes(&target) {
+            Ok(bytes) => self.file(&target, &bytes).map(|()| None),
+            Err(_) if fallback.is_some() => Ok(fallback),
+            Err(error) => Err(refusal(format!("{}: {error}", target.display()))),
+        }
+    }
+}
+
+/// `None` for an empty value, which leaves the earlier one in force.
+fn property(page: &Page, node: Node) -> Result<Option<Setting>, ConfigError> {
+    let field = |field: &str| -> Result<Option<(String, Node)>, ConfigError> {
+        let mut elements = node.children().filter(|child| child.has_tag_name(field));
+        match (elements.next(), elements.next()) {
+            (_, Some(second)) => Err(page.error(
+                second,
+                format!("a second <{field}> in one <property>; give each setting its own"),
+            )),
+            (Some(element), None) => {
+                let texts = element.descendants().filter(Node::is_text);
+                Ok(Some((texts.filter_map(|text| text.text()).collect(), element)))
+            }
+            (None, None) => Ok(node.attribute(field).map(|text| (text.to_owned(), node))),
+        }
+    };
+    let (name, value) = (field("name")?, field("value")?);
+    let name = name.map(|(name, _)| name.trim().to_owned()).filter(|name| !name.is_empty());
+    if let Some(inner) = node.descendants().skip(1).find(|inner| inner.has_tag_name("property")) {
+        return Err(page.error(inner, "a <property> inside another; close the first before it"));
+    }
+    let Some(name) = name else {
+        return value.map_or(Ok(None), |_| Err(page.error(node, "this <property> has no <name>")));
+    };
+    let wrong = |at: Node, problem: String| ConfigError::Value {
+        origin: page.origin(at),
+        key: name.clone(),
+        problem,
+    };
+    let Some((value, value_node)) = value else {
+        let known = ["name", "final", "description", "source", "tag"];
+        let mut fields = node.children().filter(Node::is_element);
+        return match fields.find(|field| !known.contains(&field.tag_name().name())) {
+            Some(other) => {
+                Err(wrong(other, format!("expected <value>, found <{}>", other.tag_name().name())))
+            }
+            None => Ok(None),
+        };
+    };
+    let is_final = match field("final")? {
+        Some((text, at)) if !text.trim().is_empty() => super::kinds::parse::<bool>(&text)
+            .map_err(|problem| wrong(at, format!("in <final>, {problem}")))?,
+        _ => false,
+    };
+    // In an access list, a lone space means nobody.
+    let nobody = name.contains("acl") && !value.is_empty() && !value.contains('\n');
+    let origin = page.origin(value_node);
+    Ok((nobody || !value.trim().is_empty()).then_some(Setting { name, value, origin, is_final }))
+}
+
+/// A byte-order mark wins over the declaration, which editors do not update. Fails with a line.
+fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, (u32, String)> {
+    let (encoding, mark_length) = match (Encoding::for_bom(bytes), bytes) {
+        (Some(marked), _) => marked,
+        (None, [1..=127, 0, ..]) => (UTF_16LE, 0),
+        (None, [0, 1..=127, ..]) => (UTF_16BE, 0),
+        (None, _) => (declared_encoding(bytes).map_err(|problem| (1, problem))?, 0),
+    };
+    let bytes = &bytes[mark_length..];
+    encoding.decode_without_bom_handling_and_without_replacement(bytes).ok_or_else(|| {
+        let mut readable = String::with_capacity(bytes.len() * 3 + 16);
+        let mut decoder = encoding.new_decoder_without_bom_handling();
+        let (_, _): (DecoderResult, _) =
+            decoder.decode_to_string_without_replacement(bytes, &mut readable, true);
+        let problem = format!(
+            "this line is not valid {}; save the file as UTF-8, or name its encoding in \
+             <?xml version=\"1.0\" encoding=\"...\"?>",
+            encoding.name()
+        );
+        (readable.matches('\n').count() as u32 + 1, problem)
+    })
+}
+
+fn declared_encoding(bytes: &[u8]) -> Result<&'static Encoding, String> {
+    let head = String::from_utf8_lossy(&bytes[..bytes.len().min(1024)]);
+    let label = || {
+        let (declaration, _) = head.trim_start().strip_prefix("<?xml ")?.split_once("?>")?;
+        declaration.split_once("encoding")?.1.split(['"', '\'']).nth(1)
+    };
+    let Some(label) = label() else { return Ok(UTF_8) };
+    // A declaration that reads as single bytes is not in UTF-16, whatever it says.
+    Encoding::for_label_no_replacement(label.as_bytes())
+        .map(Encoding::output_encoding)
+        .ok_or_else(|| format!("the encoding {label:?} is unknown; save the file as UTF-8"))
+}
+
+/// A site file that holds `pairs`.
+pub fn to_xml(pairs: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>) -> String {
+    let escape = |text: &str| text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+    let mut xml = String::from("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<configuration>\n");
+    for (name, value) in pairs {
+        let (name, value) = (escape(name.as_ref()), escape(value.as_ref()));
+        xml += &format!("  <property><name>{name}</name><value>{value}</value></property>\n");
+    }
+    xml + "</configuration>\n"
+}

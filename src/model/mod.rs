@@ -1,18 +1,65 @@
 //! YARN's vocabulary as plain values. Depends on nothing else in this crate.
 
+/// An enum that is shown, parsed and stored under Hadoop's names. The first variant is the default.
+macro_rules! hadoop_enum {
+    ($name:ident { $first:ident = $first_text:literal $(, $variant:ident = $text:literal)* $(,)? }) => {
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize)]
+        pub enum $name {
+            #[default]
+            #[serde(rename = $first_text)]
+            $first,
+            $(#[serde(rename = $text)] $variant,)*
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+                f.pad(match self { Self::$first => $first_text, $(Self::$variant => $text,)* })
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                match text.to_ascii_uppercase().as_str() {
+                    $first_text => Ok(Self::$first),
+                    $($text => Ok(Self::$variant),)*
+                    _ => Err(format!("{text:?} is not one of {}", concat!($first_text $(, ", ", $text)*))),
+                }
+            }
+        }
+    };
+}
+
+mod aggregation;
+mod allocate;
+mod application;
+mod cluster;
+mod container;
 mod exit_status;
+mod heartbeat;
 mod ids;
 mod launch;
 mod resource;
+mod secrets;
 mod size;
+mod staging;
 mod time;
+mod token;
 
-pub use exit_status::{ContainerState, ContainerStatus, ContainerUsage, ExitCode, SubState};
-pub use ids::{ApplicationId, AttemptId, ContainerId, InvalidId, NodeId};
-pub use launch::{
-    LaunchContext, LocalResource, ResourceKind, ResourceUrl, RetryContext, RetryPolicy,
-    SignalCommand, Visibility,
-};
-pub use resource::Resource;
-pub use size::{MIB, human_bytes};
-pub use time::{Millis, now_millis};
+pub use aggregation::*;
+pub use allocate::*;
+pub use application::*;
+pub use cluster::*;
+pub use container::*;
+pub use exit_status::*;
+pub use heartbeat::*;
+pub use ids::*;
+pub use launch::*;
+pub use resource::*;
+pub use secrets::*;
+pub use size::*;
+pub use staging::*;
+pub use time::*;
+pub use token::*;

@@ -1,1 +1,20 @@
-//! Hadoop IPC, SASL, tokens and the schema. Wire types stop here.
+//! Hadoop IPC, SASL, tokens and the protobuf form of the model.
+
+mod credentials;
+mod error;
+mod ipc;
+mod listen;
+mod peer;
+mod protobuf;
+mod protocols;
+mod schema;
+pub mod tokens;
+pub mod writable;
+
+pub use credentials::Credentials;
+pub use error::{ErrorClass, RpcError, RpcResult};
+pub use ipc::{Authenticator, Caller, Channel, Login, Proof, Server, Service, TokenBearer};
+pub use listen::accept_connections;
+pub use peer::{LocalUser, Peer};
+pub use protobuf::Malformed;
+pub use protocols::*;

@@ -1,0 +1,167 @@
+//! Nodes and queues, as clients see them.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use super::{ApplicationReport, Millis, NodeId, Resource};
+
+hadoop_enum!(NodeState {
+    New = "NEW",
+    Running = "RUNNING",
+    Unhealthy = "UNHEALTHY",
+    Decommissioned = "DECOMMISSIONED",
+    Lost = "LOST",
+    Rebooted = "REBOOTED",
+    Decommissioning = "DECOMMISSIONING",
+    Shutdown = "SHUTDOWN",
+});
+
+hadoop_enum!(QueueState { Running = "RUNNING", Stopped = "STOPPED", Draining = "DRAINING" });
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Utilization {
+    pub physical_mb: u32,
+    pub virtual_mb: u32,
+    /// In cores.
+    pub cpu: f32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeReport {
+    pub id: NodeId,
+    pub http_address: String,
+    pub rack: String,
+    pub used: Resource,
+    pub capacity: Resource,
+    pub containers: u32,
+    pub state: NodeState,
+    pub health_report: String,
+    pub health_checked_at: Millis,
+    pub labels: Vec<String>,
+    pub containers_utilization: Utilization,
+    pub node_utilization: Utilization,
+    /// Not in Hadoop's message, so empty after crossing it.
+    pub version: String,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct NodeCounts {
+    pub total: u32,
+    pub decommissioned: u32,
+    pub active: u32,
+    pub lost: u32,
+    pub unhealthy: u32,
+    pub rebooted: u32,
+    pub decommissioning: u32,
+    pub shutdown: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DrainRequest {
+    pub node: NodeId,
+    /// `None` takes the ResourceManager's configured deadline.
+    pub timeout_ms: Option<Millis>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Decommission {
+    #[default]
+    Normal,
+    Graceful,
+    Forceful,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct RefreshNodes {
+    pub decommission: Decommission,
+    /// Negative is without end.
+    pub timeout_seconds: Option<i32>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct QueueQuery {
+    pub name: String,
+    pub with_applications: bool,
+    pub with_children: bool,
+    pub recursive: bool,
+}
+
+/// A queue in Hadoop's terms. Shares are fractions: of the parent, and for `used_share` of the guarantee.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct QueueInfo {
+    pub name: String,
+    pub guaranteed_share: f32,
+    pub maximum_share: f32,
+    pub used_share: f32,
+    pub state: QueueState,
+    pub children: Vec<QueueInfo>,
+    pub applications: Vec<ApplicationReport>,
+    pub labels: Vec<String>,
+    pub default_label: String,
+    pub preemption_disabled: bool,
+    pub path: String,
+    pub statistics: QueueStatistics,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct QueueStatistics {
+    pub running_applications: u64,
+    pub pending_applications: u64,
+    pub allocated_mb: u64,
+    pub pending_mb: u64,
+    pub allocated_vcores: u64,
+    pub pending_vcores: u64,
+    pub allocated_containers: u64,
+    pub pending_containers: u64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum QueueRight {
+    Submit,
+    Administer,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct QueueRights {
+    pub queue: String,
+    pub rights: Vec<QueueRight>,
+}
+
+/// A queue in absolute figures, which include those of its children.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct QueueDetail {
+    /// Such as `root.teams.search`.
+    pub path: String,
+    pub state: QueueState,
+    pub guaranteed: Resource,
+    pub maximum: Resource,
+    pub used: Resource,
+    pub pending: Resource,
+    pub reserved: Resource,
+    pub used_by_masters: Resource,
+    pub containers: u64,
+    pub pending_containers: u64,
+    pub reserved_containers: u64,
+    /// Those whose AM has been given a container.
+    pub running_applications: u64,
+    pub waiting_applications: u64,
+    pub used_by_user: BTreeMap<String, Resource>,
+    pub children: Vec<QueueDetail>,
+}
+
+/// The cluster at a glance.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct ClusterOverview {
+    /// The cluster timestamp of new application ids.
+    pub id: i64,
+    pub started_at: Millis,
+    /// Of the nodes that take work.
+    pub capacity: Resource,
+    pub nodes: NodeCounts,
+    pub applications_submitted: u64,
+    pub applications_completed: u64,
+    pub applications_failed: u64,
+    pub applications_killed: u64,
+    pub root_queue: QueueDetail,
+}

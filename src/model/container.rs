@@ -1,0 +1,59 @@
+use serde::{Deserialize, Serialize};
+
+use super::{
+    ContainerId, ContainerState, ContainerUsage, ExecutionType, ExitCode, LaunchContext, Millis,
+    NodeId, Resource, SignalCommand, Token,
+};
+
+/// An allocation, as an AM receives it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Container {
+    pub id: ContainerId,
+    pub node: NodeId,
+    pub node_http_address: String,
+    pub resource: Resource,
+    pub priority: i32,
+    pub token: Option<Token>,
+    pub execution_type: ExecutionType,
+    pub allocation_request_id: i64,
+    pub version: i32,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct StartRequest {
+    pub context: LaunchContext,
+    pub token: Token,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SignalRequest {
+    pub container: ContainerId,
+    pub command: SignalCommand,
+}
+
+/// What any ResourceManager says about a container.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ContainerReport {
+    pub id: ContainerId,
+    pub resource: Resource,
+    pub node: NodeId,
+    pub priority: i32,
+    pub created_at: Millis,
+    /// 0 until it has finished.
+    pub finished_at: Millis,
+    pub diagnostics: String,
+    pub log_url: String,
+    pub exit_code: ExitCode,
+    pub state: ContainerState,
+    /// `http://host:port`, as Hadoop gives it in this message alone.
+    pub node_http_url: String,
+}
+
+/// What our ResourceManager says about a container.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ContainerDetail {
+    pub report: ContainerReport,
+    pub is_master: bool,
+    pub allocation_request_id: i64,
+    pub usage: ContainerUsage,
+}

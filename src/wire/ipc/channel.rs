@@ -1,0 +1,125 @@
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use tokio::time::timeout;
+
+use super::connection::Connection;
+use super::frame::{MAX_REQUEST_FRAME, MethodHeader, PROTOCOL_VERSION};
+use crate::model::Token;
+use crate::wire::{ErrorClass, RpcError, RpcResult};
+
+const CONNECT_TIME: Duration = Duration::from_secs(5);
+const CALL_TIME: Duration = Duration::from_secs(60);
+
+/// The token is used wherever the port takes one, and otherwise the name.
+#[derive(Clone, Debug, Default)]
+pub struct Login {
+    pub user: String,
+    pub token: Option<Token>,
+}
+
+impl Login {
+    pub fn with_token(token: Token) -> Self {
+        Self { user: String::new(), token: Some(token) }
+    }
+}
+
+/// A route to one service, which may live at any one of several addresses.
+///
+/// It connects at the first call and again after a failure. A call tries each address once, passing
+/// over those that are unreachable or on standby; waiting and retrying are the caller's business.
+#[derive(Clone)]
+pub struct Channel {
+    shared: Arc<Shared>,
+    call_time: Duration,
+}
+
+struct Shared {
+    addresses: Vec<String>,
+    login: Mutex<Login>,
+    route: tokio::sync::Mutex<Route>,
+}
+
+#[derive(Default)]
+struct Route {
+    index: usize,
+    connection: Option<Arc<Connection>>,
+}
+
+fn no_answer(address: &str, waited: Duration) -> RpcError {
+    ErrorClass::Transport.with(format!("{address}: no answer in {waited:?}"))
+}
+
+impl Channel {
+    /// Addresses are `host:port`.
+    pub fn new(addresses: Vec<String>, login: Login) -> Self {
+        let shared = Shared { addresses, login: Mutex::new(login), route: Default::default() };
+        Self { shared: Arc::new(shared), call_time: CALL_TIME }
+    }
+
+    /// The same connection, with another limit on each call than a minute.
+    pub fn with_timeout(&self, call_time: Duration) -> Self {
+        Self { shared: self.shared.clone(), call_time }
+    }
+
+    /// For connections made from now on.
+    pub fn set_token(&self, token: Token) {
+        self.shared.login.lock().unwrap_or_else(PoisonError::into_inner).token = Some(token);
+    }
+
+    pub async fn call(&self, protocol: &str, method: &str, body: Vec<u8>) -> RpcResult<Vec<u8>> {
+        if body.len() > MAX_REQUEST_FRAME {
+            let message =
+                format!("{method} has {} bytes; the limit is {MAX_REQUEST_FRAME}", body.len());
+            return Err(ErrorClass::Yarn.with(message));
+        }
+        let (method, protocol) = (method.to_owned(), protocol.to_owned());
+        let header = MethodHeader { method, protocol, version: PROTOCOL_VERSION };
+        let count = self.shared.addresses.len();
+        let first = self.shared.route.lock().await.index;
+        let mut failures = Vec::new();
+        for index in (first..first + count).map(|index| index % count) {
+            match self.call_at(index, &header, &body).await {
+                Err(error)
+                    if matches!(error.class, ErrorClass::Transport | ErrorClass::Standby) =>
+                {
+                    failures.push(error.message);
+                }
+                answer => return answer,
+            }
+        }
+        Err(ErrorClass::Transport.with(failures.join("; ")))
+    }
+
+    async fn call_at(
+        &self,
+        index: usize,
+        header: &MethodHeader,
+        body: &[u8],
+    ) -> RpcResult<Vec<u8>> {
+        let connection = self.connect(index, &header.protocol).await?;
+        timeout(self.call_time, connection.call(header, body)).await.unwrap_or_else(|_| {
+            let error = no_answer(&self.shared.addresses[index], self.call_time);
+            connection.close(error.clone());
+            Err(error)
+        })
+    }
+
+    async fn connect(&self, index: usize, protocol: &str) -> RpcResult<Arc<Connection>> {
+        let mut route = self.shared.route.lock().await;
+        if let Some(connection) = &route.connection
+            && route.index == index
+            && connection.is_open()
+        {
+            return Ok(connection.clone());
+        }
+        let address = &self.shared.addresses[index];
+        let login = self.shared.login.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        // With a token this includes SASL, which a busy server answers no sooner than a call.
+        let limit = if login.token.is_some() { 3 * CONNECT_TIME } else { CONNECT_TIME };
+        let opened = timeout(limit, Connection::open(address, &login, protocol)).await;
+        let connection = Arc::new(opened.map_err(|_| no_answer(address, limit))??);
+        *route = Route { index, connection: Some(connection.clone()) };
+        Ok(connection)
+    }
+}

@@ -1,0 +1,14 @@
+//! Hadoop IPC, version 9.
+
+mod auth;
+mod channel;
+mod connection;
+mod digest;
+mod frame;
+mod handshake;
+mod server;
+
+pub use auth::{Authenticator, Caller, Proof, TokenBearer};
+pub use channel::{Channel, Login};
+pub(super) use server::Method;
+pub use server::{Server, Service};

@@ -1,0 +1,200 @@
+//! The protocols. Each has a trait to serve, a typed client, and a constructor of [`Service`].
+//!
+//! A handler's future is dropped if the caller disconnects during a long poll (`wait_*`, `watch`),
+//! and otherwise runs to its end.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::ipc::{Caller, Channel, Method, Service};
+use super::protobuf::{Body, Json, Plain, Wrapped};
+use super::schema::ResourceTypes;
+use super::{ErrorClass, RpcError, RpcResult};
+use crate::model::*;
+
+/// The longest that a server holds a long poll before it answers that nothing changed.
+pub const LONG_POLL: Duration = Duration::from_secs(20);
+
+/// The answer to a call about several containers.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Batch<T> {
+    pub succeeded: Vec<T>,
+    pub failed: Vec<(ContainerId, RpcError)>,
+}
+
+impl<T> FromIterator<(ContainerId, RpcResult<T>)> for Batch<T> {
+    fn from_iter<I: IntoIterator<Item = (ContainerId, RpcResult<T>)>>(results: I) -> Self {
+        let mut batch = Self { succeeded: Vec::new(), failed: Vec::new() };
+        for (container, result) in results {
+            match result {
+                Ok(value) => batch.succeeded.push(value),
+                Err(error) => batch.failed.push((container, error)),
+            }
+        }
+        batch
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Started {
+    /// By auxiliary service name.
+    pub service_metadata: BTreeMap<String, Vec<u8>>,
+    pub containers: Batch<ContainerId>,
+}
+
+/// `as` names how a type becomes a request or response message.
+macro_rules! protocol {
+    ($(#[$doc:meta])* $protocol:ident, $client:ident, $service:ident, $name:literal {
+        $($(#[$method_doc:meta])* $wire_name:literal $(polls = $polls:literal)?
+          fn $method:ident($request:ty as $request_body:ty) -> $reply:ty as $reply_body:ty;)*
+    }) => {
+        $(#[$doc])*
+        pub trait $protocol: Send + Sync + 'static {
+            $($(#[$method_doc])*
+            fn $method(&self, caller: &Caller, request: $request)
+                -> impl Future<Output = RpcResult<$reply>> + Send;)*
+        }
+
+        #[derive(Clone)]
+        pub struct $client(pub Channel);
+
+        #[allow(dead_code, reason = "a client has every method; some are called only by tests")]
+        impl $client {
+            $(pub async fn $method(&self, request: &$request) -> RpcResult<$reply> {
+                let reply = self.0.call($name, $wire_name, <$request_body>::encode(request)).await?;
+                <$reply_body>::decode(&reply).map_err(|error| {
+                    ErrorClass::Server.with(format!("the reply to {} is malformed: {error}", $wire_name))
+                })
+            })*
+        }
+
+        impl Service {
+            pub fn $service(handler: Arc<impl $protocol>) -> Self {
+                Self::new($name, vec![$({
+                    let handler = handler.clone();
+                    Method::new($wire_name, false $(|| $polls)?, move |caller, request| {
+                        let handler = handler.clone();
+                        Box::pin(async move {
+                            let request = <$request_body>::decode(&request)?;
+                            Ok(<$reply_body>::encode(&handler.$method(&caller, request).await?))
+                        })
+                    })
+                }),*])
+            }
+        }
+    };
+}
+
+protocol! {
+    /// Node to ResourceManager.
+    ResourceTracker, ResourceTrackerClient, resource_tracker,
+    "org.apache.hadoop.yarn.server.api.ResourceTrackerPB" {
+        "registerNodeManager" fn register_node(RegisterNode as Plain) -> NodeRegistration as Plain;
+        "nodeHeartbeat" fn heartbeat(Heartbeat as Plain) -> HeartbeatReply as Plain;
+        "unRegisterNodeManager" fn unregister_node(NodeId as Wrapped) -> () as Plain;
+    }
+}
+
+protocol! {
+    /// AM or ResourceManager to node, always with an NM token.
+    ContainerManagement, ContainerManagementClient, container_management,
+    "org.apache.hadoop.yarn.api.ContainerManagementProtocolPB" {
+        "startContainers" fn start_containers(Vec<StartRequest> as Wrapped) -> Started as Plain;
+        "stopContainers"
+        fn stop_containers(Vec<ContainerId> as Wrapped) -> Batch<ContainerId> as Plain;
+        "getContainerStatuses"
+        fn container_statuses(Vec<ContainerId> as Wrapped) -> Batch<ContainerStatus> as Plain;
+        "signalToContainer" fn signal_container(SignalRequest as Plain) -> () as Plain;
+        /// Takes container tokens of a higher version.
+        "updateContainer" fn update_containers(Vec<Token> as Wrapped) -> Batch<ContainerId> as Plain;
+    }
+}
+
+protocol! {
+    /// AM to ResourceManager, always with an AM-RM token.
+    MasterProtocol, MasterClient, master,
+    "org.apache.hadoop.yarn.api.ApplicationMasterProtocolPB" {
+        "registerApplicationMaster"
+        fn register_master(RegisterMaster as Plain) -> MasterRegistration as Plain;
+        "allocate" fn allocate(AllocateRequest as Plain) -> Allocation as Plain;
+        /// The AM repeats this until the answer is true.
+        "finishApplicationMaster" fn finish_master(FinishMaster as Plain) -> bool as Wrapped;
+    }
+}
+
+protocol! {
+    /// Client to ResourceManager.
+    ClientProtocol, ApplicationClient, client,
+    "org.apache.hadoop.yarn.api.ApplicationClientProtocolPB" {
+        "getNewApplication" fn new_application(() as Plain) -> NewApplication as Plain;
+        "submitApplication" fn submit(Submission as Wrapped) -> () as Plain;
+        "getApplicationReport"
+        fn application_report(ApplicationId as Wrapped) -> ApplicationReport as Wrapped;
+        "getApplications"
+        fn applications(ApplicationFilter as Plain) -> Vec<ApplicationReport> as Wrapped;
+        /// The client repeats this until the answer is true.
+        "forceKillApplication" fn kill(KillRequest as Plain) -> bool as Wrapped;
+        "getApplicationAttempts"
+        fn attempts(ApplicationId as Wrapped) -> Vec<AttemptReport> as Wrapped;
+        "getApplicationAttemptReport"
+        fn attempt_report(AttemptId as Wrapped) -> AttemptReport as Wrapped;
+        "getContainers" fn containers(AttemptId as Wrapped) -> Vec<ContainerReport> as Wrapped;
+        "getContainerReport"
+        fn container_report(ContainerId as Wrapped) -> ContainerReport as Wrapped;
+        "signalToContainer" fn signal(SignalRequest as Plain) -> () as Plain;
+        "getClusterMetrics" fn node_counts(() as Plain) -> NodeCounts as Wrapped;
+        /// No states means every state.
+        "getClusterNodes" fn nodes(Vec<NodeState> as Wrapped) -> Vec<NodeReport> as Wrapped;
+        /// `None` for an unknown queue.
+        "getQueueInfo" fn queue_info(QueueQuery as Plain) -> Option<QueueInfo> as Wrapped;
+        "getQueueUserAcls" fn queue_rights(() as Plain) -> Vec<QueueRights> as Wrapped;
+        /// The names of the countable types besides memory and vcores.
+        "getResourceTypeInfo" fn resource_types(() as Plain) -> Vec<String> as ResourceTypes;
+        /// To be answered with `FeatureNotEnabled`, the one failure that DistributedShell accepts.
+        "getResourceProfiles" fn resource_profiles(() as Plain) -> () as Plain;
+    }
+}
+
+protocol! {
+    /// `yarn rmadmin` to ResourceManager.
+    AdminProtocol, AdminClient, admin,
+    "org.apache.hadoop.yarn.server.api.ResourceManagerAdministrationProtocolPB" {
+        "refreshQueues" fn refresh_queues(() as Plain) -> () as Plain;
+        "refreshNodes" fn refresh_nodes(RefreshNodes as Plain) -> () as Plain;
+        "checkForDecommissioningNodes" fn draining_nodes(() as Plain) -> Vec<NodeId> as Wrapped;
+    }
+}
+
+// Our own protocol, in one part for each of the ResourceManager's ports. A stock ResourceManager
+// answers with an error for which `RpcError::is_unsupported` holds.
+
+protocol! {
+    /// Beside [`ClientProtocol`].
+    ClientExtension, ClientExtensionClient, client_extension, "keddah.Client" {
+        "stage" fn stage(StageChunk as Plain) -> StageProgress as Plain;
+        /// Answers once the version differs from the one seen, or after [`LONG_POLL`].
+        "watch" polls = true fn watch(Watch as Json) -> ApplicationDetail as Json;
+        "overview" fn overview(() as Json) -> ClusterOverview as Json;
+        "drain" fn drain(DrainRequest as Json) -> () as Json;
+    }
+}
+
+protocol! {
+    /// Beside [`MasterProtocol`].
+    MasterExtension, MasterExtensionClient, master_extension, "keddah.Master" {
+        /// Answers once `allocate` would return something or fail, or after [`LONG_POLL`].
+        "waitForAllocation" polls = true fn wait_for_allocation(() as Json) -> () as Json;
+    }
+}
+
+protocol! {
+    /// Beside [`ResourceTracker`].
+    NodeExtension, NodeExtensionClient, node_extension, "keddah.Node" {
+        /// True once a heartbeat would return something; false after [`LONG_POLL`].
+        "waitForOrders" polls = true fn wait_for_orders(NodeId as Json) -> bool as Json;
+        "reportUsage" fn report_usage(UsageReport as Json) -> () as Json;
+        /// Only for an application whose owner staged the file.
+        "readStaged" fn read_staged(StagedRead as Plain) -> Vec<u8> as Wrapped;
+    }
+}

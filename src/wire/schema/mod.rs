@@ -1,0 +1,9 @@
+//! The field numbers of Hadoop's messages, for the fields that we use.
+
+mod client;
+mod launch;
+mod master;
+mod records;
+mod tracker;
+
+pub use master::ResourceTypes;

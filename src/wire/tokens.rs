@@ -1,0 +1,113 @@
+//! Signing and checking of tokens. Expiry, node and application are the caller's to check.
+
+use hmac::{Hmac, KeyInit, Mac};
+use sha1::Sha1;
+use sha2::Sha256;
+use subtle::ConstantTimeEq;
+
+use super::protobuf::Message;
+use super::{ErrorClass, RpcResult};
+use crate::model::{
+    AmTokenId, ApplicationId, ContainerTokenId, MasterKey, Millis, NmTokenId, Token,
+};
+
+/// The kind of token that identifies a user to the ResourceManager.
+pub const USER_TOKEN_KIND: &str = "RM_DELEGATION_TOKEN";
+
+pub trait TokenId: Message {
+    const KIND: &str;
+    fn key_id(&self) -> i32;
+}
+
+macro_rules! token_kinds {
+    ($($type:ty = $kind:literal),*) => {$(
+        impl TokenId for $type {
+            const KIND: &str = $kind;
+
+            fn key_id(&self) -> i32 {
+                self.key_id
+            }
+        }
+    )*};
+}
+
+token_kinds!(
+    ContainerTokenId = "ContainerToken",
+    NmTokenId = "NMToken",
+    AmTokenId = "YARN_AM_RM_TOKEN"
+);
+
+pub fn random_bytes<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    getrandom::fill(&mut bytes).expect("the kernel has a source of randomness");
+    bytes
+}
+
+/// Longer than Hadoop's 8 bytes; a stock node takes any length.
+pub fn generate_key(id: i32) -> MasterKey {
+    MasterKey { id, bytes: random_bytes::<32>().to_vec() }
+}
+
+pub fn password(key: &MasterKey, identifier: &[u8]) -> Vec<u8> {
+    let mac = Hmac::<Sha1>::new_from_slice(&key.bytes).expect("HMAC takes a key of any length");
+    mac.chain_update(identifier).finalize().into_bytes().to_vec()
+}
+
+/// `id.key_id` must be `key.id`.
+pub fn mint<T: TokenId>(id: &T, key: &MasterKey, service: impl Into<String>) -> Token {
+    let identifier = id.to_bytes();
+    let password = password(key, &identifier);
+    Token { identifier, password, kind: T::KIND.to_owned(), service: service.into() }
+}
+
+/// Reads an identifier without checking anything.
+pub fn parse<T: TokenId>(identifier: &[u8]) -> RpcResult<T> {
+    T::from_bytes(identifier)
+        .map_err(|error| ErrorClass::InvalidToken.with(format!("not a valid {}: {error}", T::KIND)))
+}
+
+/// An identifier's contents and password, if one of `keys` is the one that it names.
+pub fn resolve<'a, T: TokenId>(
+    identifier: &[u8],
+    keys: impl IntoIterator<Item = &'a MasterKey>,
+) -> RpcResult<(T, Vec<u8>)> {
+    let id: T = parse(identifier)?;
+    match keys.into_iter().find(|key| key.id == id.key_id()) {
+        Some(key) => Ok((id, password(key, identifier))),
+        None => Err(ErrorClass::InvalidToken
+            .with(format!("this {} was signed with a key that is unknown or too old", T::KIND))),
+    }
+}
+
+pub fn verify<'a, T: TokenId>(
+    token: &Token,
+    keys: impl IntoIterator<Item = &'a MasterKey>,
+) -> RpcResult<T> {
+    let (id, password) = resolve(&token.identifier, keys)?;
+    if password.ct_eq(&token.password).into() {
+        Ok(id)
+    } else {
+        Err(ErrorClass::InvalidToken.with(format!("this {} has a wrong signature", T::KIND)))
+    }
+}
+
+/// Text that opens an application's logs on every node that holds the NM key `key`.
+pub fn log_token(key: &MasterKey, application: ApplicationId, expires_at: Millis) -> String {
+    let claim = format!("{application}.{expires_at}");
+    let mac = Hmac::<Sha256>::new_from_slice(&key.bytes).expect("HMAC takes a key of any length");
+    let signature = mac.chain_update("keddah logs 1 ").chain_update(&claim).finalize();
+    format!("{claim}.{}", hex::encode(signature.into_bytes()))
+}
+
+/// The application whose logs `text` opens.
+pub fn check_log_token<'a>(
+    text: &str,
+    keys: impl IntoIterator<Item = &'a MasterKey>,
+    now: Millis,
+) -> Option<ApplicationId> {
+    let mut parts = text.split('.');
+    let (application, expires_at) = (parts.next()?.parse().ok()?, parts.next()?.parse().ok()?);
+    let signed_by =
+        |key| log_token(key, application, expires_at).as_bytes().ct_eq(text.as_bytes()).into();
+    (now < expires_at && keys.into_iter().any(signed_by)).then_some(application)
+}

@@ -1,8 +1,16 @@
+use std::path::PathBuf;
 use std::process::ExitCode;
 
+/// Runs the executor: for the keddah that started it, or as a service with a policy file
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    policy: Option<PathBuf>,
+}
 
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`keddah executor` is not built yet")
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    match args.policy {
+        Some(file) => keddah_executor::serve_policy_file(&file),
+        None => keddah_executor::serve_embedded(),
+    }
+    .map(|()| ExitCode::SUCCESS)
 }

@@ -1,0 +1,58 @@
+//! Reads counters. One that cannot be read is `None`, never zero.
+
+use super::{Cgroup, read};
+use crate::protocol::Usage;
+
+/// The number after `key` in a file of `key number` lines.
+pub(super) fn field(text: &str, key: &str) -> Option<u64> {
+    text.lines().find_map(|line| line.strip_prefix(key)?.strip_prefix(' ')?.parse().ok())
+}
+
+impl Cgroup {
+    pub(super) fn number(&self, name: &str) -> Option<u64> {
+        read(&self.file(name)?).ok()?.parse().ok()
+    }
+
+    pub(super) fn keyed(&self, name: &str, key: &str) -> Option<u64> {
+        field(&read(&self.file(name)?).ok()?, key)
+    }
+
+    pub fn usage(&self) -> Usage {
+        let forks_refused = self.keyed("pids.events", "max").is_some_and(|count| count > 0);
+        let statistics =
+            self.file("memory.stat").and_then(|file| read(&file).ok()).unwrap_or_default();
+        let private = if self.is_v2() { "anon" } else { "rss" };
+        let memory_bytes =
+            [private, "shmem"].iter().filter_map(|key| field(&statistics, key)).sum();
+        // The unified hierarchy counts CPU time even where it has no controllers.
+        let times =
+            self.unified.as_ref().and_then(|branch| read(&branch.directory.join("cpu.stat")).ok());
+        let times = times.unwrap_or_default();
+        let micros = |nanos: u64| nanos / 1000;
+        Usage {
+            memory_bytes,
+            peak_memory_bytes: self.number(if self.is_v2() {
+                "memory.peak"
+            } else {
+                "memory.max_usage_in_bytes"
+            }),
+            cpu_micros: field(&times, "usage_usec")
+                .or_else(|| self.number("cpuacct.usage").map(micros)),
+            throttled_micros: field(&times, "throttled_usec")
+                .or_else(|| self.keyed("cpu.stat", "throttled_time").map(micros)),
+            forks_refused,
+        }
+    }
+
+    /// Whether the container ever used nearly all of its swap allowance.
+    pub fn ran_out_of_swap(&self, memory_bytes: u64, swap_bytes: u64) -> bool {
+        let nearly_all = swap_bytes / 10 * 9;
+        if self.is_v2() {
+            self.keyed("memory.swap.events", "max").is_some_and(|count| count > 0)
+                || self.number("memory.swap.peak").is_some_and(|peak| peak >= nearly_all)
+        } else {
+            self.number("memory.memsw.max_usage_in_bytes")
+                .is_some_and(|peak| peak >= memory_bytes.saturating_add(nearly_all))
+        }
+    }
+}

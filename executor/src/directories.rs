@@ -1,0 +1,99 @@
+//! Directories held as descriptors. No lookup here follows a link, whoever made it.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, anyhow, ensure};
+use rustix::fs::{self, CWD, Gid, Mode, OFlags, ResolveFlags, Uid};
+use rustix::io::Errno;
+
+pub const READ_DIRECTORY: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY);
+
+pub fn open_no_links(
+    from: impl AsFd,
+    path: impl AsRef<Path>,
+    flags: OFlags,
+) -> rustix::io::Result<OwnedFd> {
+    fs::openat2(
+        from,
+        path.as_ref(),
+        flags | OFlags::CLOEXEC,
+        Mode::empty(),
+        ResolveFlags::NO_SYMLINKS,
+    )
+}
+
+/// `None` if there is nothing at `path`.
+pub fn open_if_present(from: impl AsFd, path: &Path, flags: OFlags) -> Result<Option<OwnedFd>> {
+    match open_no_links(from, path, flags) {
+        Ok(opened) => Ok(Some(opened)),
+        Err(Errno::NOENT) => Ok(None),
+        Err(Errno::LOOP) => {
+            Err(anyhow!("{} leads through a symbolic link: name the real path", path.display()))
+        }
+        Err(errno) => Err(errno).with_context(|| format!("cannot open {}", path.display())),
+    }
+}
+
+pub struct Directory {
+    pub handle: OwnedFd,
+    pub path: PathBuf,
+}
+
+impl Directory {
+    /// Opens a directory that the policy names.
+    pub fn root(path: &Path, owner: u32) -> Result<Self> {
+        let handle = open_if_present(CWD, path, READ_DIRECTORY)?;
+        let handle = handle.with_context(|| {
+            format!("{} does not exist: create it for uid {owner}", path.display())
+        })?;
+        let directory = Self { handle, path: path.to_owned() };
+        directory.ensure_owner(owner)?;
+        Ok(directory)
+    }
+
+    pub fn child(&self, name: impl AsRef<Path>) -> Result<Option<Self>> {
+        let handle = open_if_present(&self.handle, name.as_ref(), READ_DIRECTORY);
+        let handle = handle.with_context(|| format!("in {}", self.path.display()))?;
+        Ok(handle.map(|handle| Self { handle, path: self.path.join(name) }))
+    }
+
+    /// Makes `name` for an owner, or checks that it is theirs. Never takes over what someone else made.
+    pub fn make_child(&self, name: &str, (uid, gid): (u32, u32), mode: u32) -> Result<Self> {
+        let failed = || format!("cannot make {}", self.path.join(name).display());
+        let own_uid = rustix::process::geteuid();
+        // Root's directories with no permissions are half made, by us, by a twin at work or before a crash.
+        let unfinished = if own_uid.is_root() { Mode::empty() } else { Mode::RWXU };
+        match fs::mkdirat(&self.handle, name, unfinished) {
+            Ok(()) | Err(Errno::EXIST) => {}
+            Err(errno) => return Err(errno).with_context(failed),
+        }
+        let child = self.child(name)?.with_context(failed)?;
+        let found = fs::fstat(&child.handle)?;
+        if found.st_uid == own_uid.as_raw() && found.st_mode & 0o777 == unfinished.bits() {
+            fs::fchown(&child.handle, Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)))
+                .with_context(failed)?;
+        }
+        child.ensure_owner(uid)?;
+        if found.st_mode & 0o7777 != mode {
+            fs::fchmod(&child.handle, Mode::from_raw_mode(mode)).with_context(failed)?;
+        }
+        Ok(child)
+    }
+
+    fn ensure_owner(&self, expected: u32) -> Result<()> {
+        let owner = fs::fstat(&self.handle)?.st_uid;
+        ensure!(
+            owner == expected,
+            "{} belongs to uid {owner}, not to uid {expected}: remove it or change its owner",
+            self.path.display()
+        );
+        Ok(())
+    }
+
+    /// The entries whose names are valid as a `T`.
+    pub fn names<T: TryFrom<String>>(&self) -> Result<Vec<T>> {
+        let names = crate::tree::entries(&self.handle)?.filter_map(Result::ok);
+        Ok(names.filter_map(|name| T::try_from(name.into_string().ok()?).ok()).collect())
+    }
+}

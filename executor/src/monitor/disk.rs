@@ -1,0 +1,91 @@
+//! The caps on logs and scratch space.
+
+use std::ffi::CStr;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use rustix::fs::Stat;
+
+use crate::layout::ContainerDirectories;
+use crate::protocol::{Cause, ContainerName, Limits};
+use crate::state::State;
+use crate::{sys, tree};
+
+const SOONEST: Duration = Duration::from_millis(10);
+const LATEST: Duration = Duration::from_secs(5);
+/// About as fast as a process can write, so the next look comes as the headroom runs out.
+const BYTES_PER_SECOND: f64 = 2e9;
+
+pub struct DiskWatch {
+    pub due: Option<Instant>,
+    /// No write, however soon, can matter before this.
+    safe_until: Instant,
+}
+
+fn allocated(status: &Stat) -> u64 {
+    (status.st_blocks as u64).saturating_mul(512)
+}
+
+/// Holes in a log count, because whoever reads the log gets them as bytes.
+fn allocated_or_apparent(status: &Stat) -> u64 {
+    allocated(status).max(status.st_size as u64)
+}
+
+impl DiskWatch {
+    pub fn new() -> Self {
+        Self { due: Some(Instant::now()), safe_until: Instant::now() }
+    }
+
+    pub fn logs_changed(&mut self) {
+        self.due = Some(self.safe_until);
+    }
+
+    pub fn check(
+        &mut self,
+        limits: &Limits,
+        directories: &ContainerDirectories,
+        state: &State,
+    ) -> Option<Cause> {
+        let began = Instant::now();
+        let (mut headroom, mut told_of_changes) = (u64::MAX, true);
+        if let Some(limit) = limits.log_bytes {
+            told_of_changes = sys::signal_next_write(&directories.logs.handle).is_ok();
+            let size =
+                tree::measure(directories.logs.handle.as_fd(), allocated_or_apparent, &|_| false);
+            if size.bytes > limit {
+                return Some(Cause::Logs { used: size.bytes, limit });
+            }
+            headroom = limit - size.bytes;
+            told_of_changes &= !size.has_subdirectories;
+        }
+        if let Some(limit) = limits.scratch_bytes {
+            let used = scratch_bytes(directories, state);
+            if used > limit {
+                return Some(Cause::Scratch { used, limit });
+            }
+            headroom = headroom.min(limit - used);
+            told_of_changes = false;
+        }
+        let wait =
+            Duration::from_secs_f64(headroom as f64 / BYTES_PER_SECOND).clamp(SOONEST, LATEST);
+        self.safe_until = Instant::now() + wait.max(began.elapsed() * 8);
+        self.due = (!told_of_changes).then_some(self.safe_until);
+        None
+    }
+}
+
+/// The container's own directories, and what its application keeps in `LOCAL_DIRS` outside any container's.
+fn scratch_bytes(directories: &ContainerDirectories, state: &State) -> u64 {
+    let counted_elsewhere = |name: &CStr| {
+        let container =
+            name.to_str().ok().and_then(|name| ContainerName::try_from(name.to_owned()).ok());
+        name == c"filecache" || container.is_some_and(|container| state.has(&container))
+    };
+    let own = [&directories.work, &directories.private]
+        .map(|own| tree::measure(own.handle.as_fd(), allocated, &|_| false));
+    let shared = directories
+        .application
+        .iter()
+        .map(|shared| tree::measure(shared.handle.as_fd(), allocated, &counted_elsewhere));
+    own.into_iter().chain(shared).fold(0, |total, size| total.saturating_add(size.bytes))
+}

@@ -1,0 +1,103 @@
+//! One monitor per container: starts it, outlives the NodeManager and the executor, and records its end.
+
+mod disk;
+mod job;
+mod memory;
+mod supervise;
+
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+
+use crate::account::Account;
+use crate::cgroup::{Cgroup, OomWatch};
+use crate::layout::Layout;
+use crate::protocol::{End, ExitRecord, Launch, Profile, Reply, send};
+use crate::requests::Executor;
+use crate::sandbox::{Sandbox, View};
+use crate::state::{Slot, State};
+use job::Job;
+use supervise::Supervisor;
+
+pub struct Monitor<'a> {
+    pub executor: &'a Executor,
+    pub state: &'a State,
+    pub slot: &'a Slot,
+    pub launch: &'a Launch,
+}
+
+impl Monitor<'_> {
+    pub fn run(
+        &self,
+        connection: &UnixStream,
+        script: Vec<u8>,
+        credentials: Vec<u8>,
+    ) -> Result<()> {
+        let cgroup = self.executor.cgroups.containers.child(&self.launch.container);
+        let mut client = Some(connection.try_clone()?);
+        self.slot.mark_started(&cgroup)?;
+        let record = self.launch_and_supervise(&cgroup, &mut client, script, credentials);
+        let record = record.unwrap_or_else(|error| End::SetupFailed(format!("{error:#}")).into());
+        // A cgroup with survivors is tried again when the container is forgotten.
+        let _ = cgroup.destroy(Duration::from_millis(if record.survivors.is_empty() {
+            1000
+        } else {
+            0
+        }));
+        // On a full disk, the NodeManager that is listening still learns the truth.
+        let written = self.slot.write_record(&record);
+        if let Some(client) = client {
+            let _ = send(&client, &Reply::Exited(Box::new(record)));
+        }
+        written
+    }
+
+    fn launch_and_supervise(
+        &self,
+        cgroup: &Cgroup,
+        client: &mut Option<UnixStream>,
+        script: Vec<u8>,
+        credentials: Vec<u8>,
+    ) -> Result<ExitRecord> {
+        let Self { executor, state, slot, launch } = *self;
+        let policy = &executor.policy;
+        let profile = launch.profile.max(policy.profile_floor);
+        if let Some(fault) = executor.namespace_fault.as_ref().filter(|_| profile > Profile::Basic)
+        {
+            bail!("{profile} isolation cannot be applied on this host: {fault}");
+        }
+        let account = Account::for_submitter(policy, &launch.user)?;
+        let directories = Layout { policy }.make_container(launch, &account)?;
+        let view = || -> Result<View> {
+            let view = View::new(policy, &account, &directories.visible)?
+                .with_private_tmp(&directories.private.path)
+                .with_cgroup(cgroup, executor.cgroups.cpuset.as_ref());
+            Ok(if profile == Profile::Strict { view.strict(&account) } else { view })
+        };
+        let confinement = (profile > Profile::Basic)
+            .then(view)
+            .transpose()?
+            .map(|view| (view, &executor.seccomp));
+
+        cgroup.create()?;
+        cgroup.apply(&launch.limits)?;
+        let oom = OomWatch::new(cgroup)?;
+        let mailbox = slot.open_mailbox()?;
+        let signals = supervise::listen_for_signals()?;
+        let sandbox =
+            Sandbox { account: &account, cgroup, confinement, host_network: launch.host_network };
+        let spawned =
+            sandbox.spawn(&Job { launch, directories: &directories, script, credentials })?;
+
+        let surroundings = supervise::Surroundings {
+            cgroup,
+            directories: &directories,
+            state,
+            oom,
+            mailbox,
+            signals,
+        };
+        Ok(Supervisor::new(surroundings, spawned, launch.limits.clone(), client).run())
+    }
+}

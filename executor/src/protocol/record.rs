@@ -1,0 +1,89 @@
+//! How a container ended, in the kernel's terms. The NodeManager turns this into Hadoop's.
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ExitRecord {
+    pub end: End,
+    /// Why the job was ended, if it did not end by itself.
+    pub cause: Option<Cause>,
+    pub usage: Usage,
+    /// After a memory kill, largest first.
+    pub largest: Vec<Process>,
+    /// What SIGKILL had not ended by the deadline.
+    pub survivors: Vec<Process>,
+}
+
+impl From<End> for ExitRecord {
+    fn from(end: End) -> Self {
+        Self {
+            end,
+            cause: None,
+            usage: Usage::default(),
+            largest: Vec::new(),
+            survivors: Vec::new(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum End {
+    Exited(i32),
+    Signalled(i32),
+    /// A step of ours failed, and the job never ran.
+    SetupFailed(String),
+    /// Nobody saw the job end.
+    Lost(String),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Cause {
+    /// By the NodeManager, which knows why.
+    Stopped,
+    Memory {
+        used: u64,
+        limit: u64,
+    },
+    MemoryAndSwap {
+        used: u64,
+        limit: u64,
+    },
+    AddressSpace {
+        used: u64,
+        limit: u64,
+    },
+    /// The cap on all containers, or the host, ran out of memory.
+    OutOfMemoryAbove,
+    /// Only when polling; with cgroups, forks fail instead.
+    Processes {
+        used: u64,
+        limit: u64,
+    },
+    Logs {
+        used: u64,
+        limit: u64,
+    },
+    Scratch {
+        used: u64,
+        limit: u64,
+    },
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Usage {
+    /// In use now, without page cache.
+    pub memory_bytes: u64,
+    pub peak_memory_bytes: Option<u64>,
+    pub cpu_micros: Option<u64>,
+    pub throttled_micros: Option<u64>,
+    /// Whether the process limit made a fork fail.
+    pub forks_refused: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    pub name: String,
+    pub memory_bytes: u64,
+}

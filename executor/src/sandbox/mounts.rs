@@ -1,0 +1,185 @@
+//! Builds a [`View`] in a new mount namespace. Nothing here reaches the host's mounts.
+
+use std::os::fd::{AsFd, OwnedFd};
+use std::path::{Component, Path, PathBuf};
+
+use anyhow::{Context, Result};
+use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, OFlags, Uid};
+use rustix::mount::{
+    self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags,
+    OpenTreeFlags, UnmountFlags,
+};
+
+use super::view::{CGROUP_MOUNT, View};
+use crate::account::Account;
+use crate::directories::{open_if_present, open_no_links};
+use crate::sys;
+
+const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
+const DEVICE_LINKS: [(&str, &str); 5] = [
+    ("fd", "/proc/self/fd"),
+    ("stdin", "/proc/self/fd/0"),
+    ("stdout", "/proc/self/fd/1"),
+    ("stderr", "/proc/self/fd/2"),
+    ("ptmx", "pts/ptmx"),
+];
+
+enum Step {
+    Attach(OwnedFd),
+    Hide,
+}
+
+pub fn build(view: &View, account: &Account) -> Result<()> {
+    // The host's later mounts, such as automounts, still arrive, except where they would arrive writable.
+    let propagation = if view.host_read_only {
+        MountPropagationFlags::PRIVATE
+    } else {
+        MountPropagationFlags::DOWNSTREAM
+    };
+    mount::mount_change("/", propagation | MountPropagationFlags::REC)
+        .context("cannot detach from the host's mounts")?;
+
+    // Every source is taken before anything is covered, and outer paths are mounted before inner ones.
+    let mut steps = standard_mounts()?;
+    for bind in &view.binds {
+        steps.push((bind.target.clone(), Step::Attach(copy_tree(&bind.source, bind.writable)?)));
+    }
+    steps.extend(view.hidden.iter().map(|path| (path.clone(), Step::Hide)));
+    steps.sort_by(|(a, _), (b, _)| a.cmp(b));
+    steps.dedup_by(|(a, first), (b, second)| {
+        a == b && matches!((first, second), (Step::Hide, Step::Hide))
+    });
+
+    // Runtimes believe the first cgroup mount they find listed. In a user namespace it can only be covered.
+    let _ = mount::unmount(CGROUP_MOUNT, UnmountFlags::DETACH);
+    if view.host_read_only {
+        sys::make_mount_read_only(open_no_links(CWD, "/", OFlags::PATH)?, true)
+            .context("cannot make the host read-only")?;
+    }
+    let mut scaffolding = Vec::new();
+    for (path, step) in steps {
+        let done = match step {
+            Step::Attach(tree) => make_mount_point(&path, is_directory(&tree)?, account)
+                .and_then(|point| attach(&tree, point)),
+            Step::Hide => hide(&path).map(|cover| scaffolding.extend(cover)),
+        };
+        done.with_context(|| format!("cannot mount over {}", path.display()))?;
+    }
+    let devices = DEVICE_LINKS
+        .iter()
+        .map(|(name, target)| (Path::new("/dev").join(name), PathBuf::from(target)));
+    for (link, target) in devices.chain(view.aliases.iter().cloned()) {
+        fs::symlink(target, &link).with_context(|| format!("cannot link {}", link.display()))?;
+    }
+    scaffolding
+        .iter()
+        .try_for_each(|cover| sys::make_mount_read_only(cover, false))
+        .context("cannot seal the mounts")
+}
+
+fn standard_mounts() -> Result<Vec<(PathBuf, Step)>> {
+    let mut steps = vec![
+        ("/proc".into(), Step::Attach(fresh("proc", &[])?)),
+        ("/dev".into(), Step::Hide),
+        (
+            "/dev/pts".into(),
+            Step::Attach(fresh(
+                "devpts",
+                &[("ptmxmode", "0666"), ("mode", "0600"), ("max", "256")],
+            )?),
+        ),
+        ("/dev/shm".into(), Step::Attach(fresh("tmpfs", &[("mode", "1777")])?)),
+    ];
+    for device in
+        DEVICES.iter().map(|name| Path::new("/dev").join(name)).filter(|device| device.exists())
+    {
+        let tree = copy_tree(&device, true)?;
+        steps.push((device, Step::Attach(tree)));
+    }
+    Ok(steps)
+}
+
+fn fresh(file_system: &str, options: &[(&str, &str)]) -> Result<OwnedFd> {
+    let make = || {
+        let context = mount::fsopen(file_system, FsOpenFlags::FSOPEN_CLOEXEC)?;
+        options
+            .iter()
+            .try_for_each(|(key, value)| mount::fsconfig_set_string(&context, *key, *value))?;
+        mount::fsconfig_create(&context)?;
+        let mut attributes = MountAttrFlags::MOUNT_ATTR_NOSUID;
+        attributes.set(MountAttrFlags::MOUNT_ATTR_NODEV, file_system != "devpts");
+        attributes.set(MountAttrFlags::MOUNT_ATTR_NOEXEC, file_system != "tmpfs");
+        mount::fsmount(&context, FsMountFlags::FSMOUNT_CLOEXEC, attributes)
+    };
+    make().with_context(|| format!("cannot mount a new {file_system}"))
+}
+
+fn copy_tree(source: &Path, writable: bool) -> Result<OwnedFd> {
+    let failed = || format!("cannot show {} to the container", source.display());
+    let located = open_if_present(CWD, source, OFlags::PATH)?
+        .context("it does not exist")
+        .with_context(failed)?;
+    let flags = OpenTreeFlags::OPEN_TREE_CLONE
+        | OpenTreeFlags::OPEN_TREE_CLOEXEC
+        | OpenTreeFlags::AT_EMPTY_PATH;
+    let tree =
+        mount::open_tree(located, "", flags | OpenTreeFlags::AT_RECURSIVE).with_context(failed)?;
+    if !writable {
+        sys::make_mount_read_only(&tree, true).with_context(failed)?;
+    }
+    Ok(tree)
+}
+
+fn attach(tree: impl AsFd, point: impl AsFd) -> Result<()> {
+    let flags = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH | MoveMountFlags::MOVE_MOUNT_T_EMPTY_PATH;
+    Ok(mount::move_mount(tree, "", point, "", flags)?)
+}
+
+fn is_directory(file: impl AsFd) -> Result<bool> {
+    Ok(FileType::from_raw_mode(fs::fstat(file)?.st_mode) == FileType::Directory)
+}
+
+/// Covers what is at `path`, if it is still in sight. A directory's cover is returned to be sealed later.
+fn hide(path: &Path) -> Result<Option<OwnedFd>> {
+    let point = match open_if_present(CWD, path, OFlags::PATH) {
+        // A failed disk shows nothing, and must not stop launches on the others.
+        Err(error) if error.downcast_ref() == Some(&rustix::io::Errno::IO) => None,
+        opened => opened?,
+    };
+    let Some(point) = point else { return Ok(None) };
+    if !is_directory(&point)? {
+        return attach(copy_tree(Path::new("/dev/null"), false)?, point).map(|()| None);
+    }
+    let cover = fresh("tmpfs", &[("mode", "755")])?;
+    attach(&cover, point)?;
+    Ok(Some(cover))
+}
+
+/// What is missing lies under a cover or in the private `/tmp`, where the account must be able to delete it.
+fn make_mount_point(path: &Path, as_directory: bool, account: &Account) -> Result<OwnedFd> {
+    if let Some(point) = open_if_present(CWD, path, OFlags::PATH)? {
+        return Ok(point);
+    }
+    let mut point = open_no_links(CWD, "/", OFlags::PATH)?;
+    let mut names = path.components().filter(|part| *part != Component::RootDir).peekable();
+    while let Some(name) = names.next() {
+        if let Some(existing) = open_if_present(&point, name.as_ref(), OFlags::PATH)? {
+            point = existing;
+            continue;
+        }
+        if as_directory || names.peek().is_some() {
+            fs::mkdirat(&point, name.as_os_str(), Mode::from_raw_mode(0o755))?;
+        } else {
+            fs::mknodat(&point, name.as_os_str(), FileType::RegularFile, Mode::empty(), 0)?;
+        }
+        point = open_no_links(&point, name, OFlags::PATH)?;
+        let made = fs::fstat(&point)?;
+        // Only what is certainly our own work changes hands.
+        if made.st_uid == 0 && is_directory(&point)? {
+            let (uid, gid) =
+                (Uid::from_raw(account.uid.as_raw()), Gid::from_raw(account.gid.as_raw()));
+            fs::chownat(&point, "", Some(uid), Some(gid), AtFlags::EMPTY_PATH)?;
+        }
+    }
+    Ok(point)
+}

@@ -1,0 +1,280 @@
+//! The executor's main loop: checks each peer, and forks to answer it.
+
+use std::fs::{self, File, Permissions};
+use std::os::fd::AsFd;
+use std::os::unix::fs::{PermissionsExt, chown};
+use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
+use std::path::Path;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sched::CloneFlags;
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
+use nix::sys::stat::{Mode, umask};
+use nix::unistd;
+
+use crate::account::is_privileged;
+use crate::cgroup::Subtree;
+use crate::directories::{READ_DIRECTORY, open_if_present};
+use crate::policy::Policy;
+use crate::processes::reap_ended;
+use crate::protocol::{Control, Embedding, Hangup, Profile, Reply, descriptor_path, receive, send};
+use crate::requests::Executor;
+use crate::sandbox::{self, Seccomp};
+use crate::state::{State, own_directory};
+use crate::{sys, tree};
+
+/// Serves as a system service until SIGTERM, leaving containers running. SIGHUP reloads the policy.
+pub fn serve_policy_file(file: &Path) -> Result<()> {
+    ensure!(is_privileged(), "the executor service must run as root");
+    let file = std::path::absolute(file)?;
+    let signals = take_over_process()?;
+    let mut server = Server::start(Policy::load(&file)?)?;
+    let facts = server.executor.facts()?;
+    eprintln!("limits: {}; isolation: {} or more", facts.enforcement, facts.profile_floor);
+    notify_systemd("READY=1");
+    while server.serve(&signals, None)? == Some(Signal::SIGHUP) {
+        match Policy::load(&file).and_then(|policy| server.reload(policy)) {
+            Ok(()) => eprintln!("reloaded {}", file.display()),
+            Err(error) => eprintln!("keeping the old policy: {error:#}"),
+        }
+    }
+    server.executor.cgroups.remove_if_unused()
+}
+
+/// Serves the process that started it, which has the same privileges, until that hangs up standard input.
+pub fn serve_embedded() -> Result<()> {
+    let signals = take_over_process()?;
+    // Out of reach of the terminal's Ctrl-C, so that it can clean up after its parent.
+    let _ = unistd::setsid();
+    let parent = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
+    let Embedding { policy, on_hangup } =
+        receive(&parent).context("only keddah itself starts this command")?;
+    let mut server = match Server::start(policy) {
+        Ok(server) => server,
+        Err(error) => return send(&parent, &Reply::Refused(format!("{error:#}"))),
+    };
+    let _ = send(&parent, &Reply::Node(server.executor.facts()?));
+    // A signal meant for everything in a unit or a session leaves the order of stopping to the parent.
+    while server.serve(&signals, Some(&parent))?.is_some() {}
+    drop(server.listener.take());
+    if let Hangup::EndContainers { remove } = on_hangup {
+        server.end_containers(&signals)?;
+        remove.iter().try_for_each(|directory| remove_tree(directory))?;
+    }
+    server.executor.cgroups.remove_if_unused()
+}
+
+fn take_over_process() -> Result<SignalFd> {
+    sys::close_all_except(&[]).context("keddah needs Linux 5.14 or later")?;
+    sys::restore_signal_defaults();
+    umask(Mode::from_bits_truncate(0o022));
+    unistd::chdir("/")?;
+    let signals =
+        SigSet::from_iter([Signal::SIGCHLD, Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM]);
+    (signals | Signal::SIGPIPE).thread_set_mask()?;
+    Ok(SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC)?)
+}
+
+fn notify_systemd(message: &str) {
+    if let (Some(path), Ok(socket)) = (std::env::var_os("NOTIFY_SOCKET"), UnixDatagram::unbound()) {
+        let _ = socket.send_to(message.as_bytes(), path);
+    }
+}
+
+struct Server {
+    executor: Executor,
+    state: State,
+    listener: Option<UnixListener>,
+    _claim: File,
+}
+
+impl Server {
+    fn start(policy: Policy) -> Result<Self> {
+        let state = State::open(&policy.state_dir)?;
+        let claim = state.claim()?;
+        let seccomp = Seccomp::compile(&policy.extra_system_calls)?;
+        let namespace_fault = sandbox::probe(&seccomp).err().map(|error| format!("{error:#}"));
+        ensure_floor_holds(&policy, namespace_fault.as_deref())?;
+        let listener = listen(&policy)
+            .with_context(|| format!("cannot listen on {}", policy.socket.display()))?;
+        let identity = rustix::fs::fstat(&state.directory.handle)?;
+        let cgroups = Subtree::establish(
+            &policy,
+            &format!("keddah-{}-{}", identity.st_dev, identity.st_ino),
+        )?;
+        let executor = Executor { policy, cgroups, seccomp, namespace_fault };
+        let server = Self { executor, state, listener: Some(listener), _claim: claim };
+        server.kill_the_unmonitored()?;
+        Ok(server)
+    }
+
+    fn reload(&mut self, policy: Policy) -> Result<()> {
+        let fixed = |policy: &Policy| {
+            let Policy {
+                node_uid,
+                node_gid,
+                local_dirs,
+                log_dirs,
+                state_dir,
+                socket,
+                enforcement,
+                cgroup,
+                ..
+            } = policy.clone();
+            (node_uid, node_gid, local_dirs, log_dirs, state_dir, socket, enforcement, cgroup)
+        };
+        ensure!(
+            fixed(&policy) == fixed(&self.executor.policy),
+            "the NodeManager's account, the directories, the socket and the cgroup keys need a restart"
+        );
+        ensure_floor_holds(&policy, self.executor.namespace_fault.as_deref())?;
+        self.executor.seccomp = Seccomp::compile(&policy.extra_system_calls)?;
+        self.executor.policy = policy;
+        Ok(())
+    }
+
+    /// Whatever is found under our cgroup has a monitor, or is killed.
+    fn kill_the_unmonitored(&self) -> Result<()> {
+        let containers = &self.executor.cgroups.containers;
+        for name in containers.children() {
+            let slot = name
+                .clone()
+                .try_into()
+                .ok()
+                .map(|name| self.state.slot(&name))
+                .transpose()?
+                .flatten();
+            if slot.is_none_or(|slot| slot.try_hold())
+                && let Err(error) = containers.child(&name).destroy(Duration::from_secs(5))
+            {
+                eprintln!("{error:#}");
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the signal that interrupted it, or `None` when `parent` hangs up.
+    fn serve(&self, signals: &SignalFd, parent: Option<&UnixStream>) -> Result<Option<Signal>> {
+        let listener = self.listener.as_ref().context("no longer listening")?;
+        loop {
+            let sources =
+                [signals.as_fd(), listener.as_fd()].into_iter().chain(parent.map(AsFd::as_fd));
+            let mut sources: Vec<PollFd> =
+                sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
+            poll(&mut sources, PollTimeout::NONE)?;
+            let ready = |index: usize| sources.get(index).and_then(PollFd::any).unwrap_or(false);
+            if ready(2) {
+                return Ok(None);
+            }
+            if ready(0)
+                && let Some(received) = signals.read_signal()?
+            {
+                match Signal::try_from(received.ssi_signo as i32)? {
+                    Signal::SIGCHLD => _ = reap_ended(drop),
+                    signal => return Ok(Some(signal)),
+                }
+            }
+            if ready(1)
+                && let Ok((connection, _)) = listener.accept()
+                && let Err(error) = self.fork_for(&connection)
+            {
+                let _ = send(&connection, &Reply::Refused(format!("{error:#}")));
+            }
+        }
+    }
+
+    fn fork_for(&self, connection: &UnixStream) -> Result<()> {
+        let peer = getsockopt(connection, PeerCredentials)?.uid();
+        ensure!(
+            peer == self.executor.policy.node_uid || peer == 0,
+            "uid {peer} is not the NodeManager's account"
+        );
+        let entrance = self.executor.cgroups.supervisors.entrance()?;
+        let keep: Vec<_> = entrance.descriptors().chain([connection.as_fd()]).collect();
+        let serve = |born_inside| {
+            match entrance.enter(born_inside).and_then(|()| detach()) {
+                Ok(()) => self.executor.serve(connection),
+                Err(error) => _ = send(connection, &Reply::Refused(format!("{error:#}"))),
+            }
+            libc::EXIT_SUCCESS
+        };
+        sys::spawn(CloneFlags::empty(), entrance.birthplace(), &keep, serve)
+            .context("the executor cannot fork")?;
+        Ok(())
+    }
+
+    fn end_containers(&self, signals: &SignalFd) -> Result<()> {
+        const PATIENCE_MS: u16 = 10_000;
+        // Repeated, because a monitor that is just starting cannot be reached yet.
+        for _ in 0..PATIENCE_MS / 50 {
+            let mut running = false;
+            for name in self.state.containers()? {
+                let Some(slot) = self.state.slot(&name)?.filter(|slot| !slot.try_hold()) else {
+                    continue;
+                };
+                running = true;
+                let (ours, theirs) = UnixStream::pair()?;
+                send(&ours, &Control::Stop)?;
+                if slot.pass_to_monitor(&theirs).is_ok() {
+                    drop(theirs);
+                    ours.set_read_timeout(Some(Duration::from_millis(50)))?;
+                    let _ = receive::<Reply>(&ours);
+                }
+            }
+            if !reap_ended(drop) && !running {
+                break;
+            }
+            if poll(&mut [PollFd::new(signals.as_fd(), PollFlags::POLLIN)], 50u16)? > 0 {
+                signals.read_signal()?;
+            }
+        }
+        self.kill_the_unmonitored()
+    }
+}
+
+fn ensure_floor_holds(policy: &Policy, namespace_fault: Option<&str>) -> Result<()> {
+    let floor = policy.profile_floor;
+    match namespace_fault.filter(|_| floor > Profile::Basic) {
+        Some(fault) => anyhow::bail!(
+            "{floor} isolation cannot be applied on this host: {fault}. Allow namespaces, or set keddah.isolation.profile=basic"
+        ),
+        None => Ok(()),
+    }
+}
+
+fn listen(policy: &Policy) -> Result<UnixListener> {
+    let (parent, name) =
+        policy.socket.parent().zip(policy.socket.file_name()).context("not a file's path")?;
+    let directory = own_directory(parent, 0o755)?;
+    let path = descriptor_path(&directory.handle, name);
+    let _ = fs::remove_file(&path);
+    let listener = UnixListener::bind(&path)?;
+    chown(&path, None, Some(policy.node_gid))?;
+    fs::set_permissions(&path, Permissions::from_mode(0o660))?;
+    listener.set_nonblocking(true)?;
+    Ok(listener)
+}
+
+/// A monitor may outlive the executor by months, and must not keep its terminal, pipes or session.
+fn detach() -> Result<()> {
+    let null = File::options().read(true).write(true).open("/dev/null")?;
+    unistd::dup2_stdin(&null)?;
+    unistd::dup2_stdout(&null)?;
+    unistd::dup2_stderr(&null)?;
+    unistd::setsid()?;
+    Ok(())
+}
+
+/// For the directories of a one-host cluster, once nothing runs that could change them.
+fn remove_tree(path: &Path) -> Result<()> {
+    if let Some(directory) = open_if_present(rustix::fs::CWD, path, READ_DIRECTORY)? {
+        tree::empty(directory.as_fd())
+            .with_context(|| format!("cannot remove {}", path.display()))?;
+        fs::remove_dir(path)?;
+    }
+    Ok(())
+}

@@ -1,1 +1,6 @@
-//! REST, pages and metrics.
+//! REST routes, pages and metrics of both daemons.
+
+pub mod cluster;
+pub mod node;
+mod problem;
+mod server;

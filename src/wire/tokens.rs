@@ -1,12 +1,13 @@
 //! Signing and checking of tokens. Expiry, node and application are the caller's to check.
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use hmac::{Hmac, KeyInit, Mac};
 use sha1::Sha1;
 use sha2::Sha256;
 use subtle::ConstantTimeEq;
 
 use super::protobuf::Message;
-use super::{ErrorClass, RpcResult};
+use super::{ErrorClass, RpcResult, writable};
 use crate::model::{
     AmTokenId, ApplicationId, ContainerTokenId, MasterKey, Millis, NmTokenId, Token,
 };
@@ -110,4 +111,16 @@ pub fn check_log_token<'a>(
     let signed_by =
         |key| log_token(key, application, expires_at).as_bytes().ct_eq(text.as_bytes()).into();
     (now < expires_at && keys.into_iter().any(signed_by)).then_some(application)
+}
+
+/// A token as Hadoop writes it in URLs and headers.
+pub fn to_text(token: &Token) -> String {
+    let mut bytes = Vec::new();
+    writable::put_token(&mut bytes, token);
+    BASE64_URL_SAFE_NO_PAD.encode(bytes)
+}
+
+pub fn from_text(text: &str) -> Option<Token> {
+    let bytes = BASE64_URL_SAFE_NO_PAD.decode(text.trim().trim_end_matches('=')).ok()?;
+    writable::take_token(&mut bytes.as_slice()).ok()
 }

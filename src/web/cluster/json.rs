@@ -1,0 +1,274 @@
+//! The model in the JSON of Hadoop's REST API.
+
+use serde_json::{Value, json};
+
+use crate::model::*;
+
+fn merged(mut object: Value, more: Value) -> Value {
+    if let (Some(object), Value::Object(more)) = (object.as_object_mut(), more) {
+        object.extend(more);
+    }
+    object
+}
+
+pub fn resource(resource: &Resource) -> Value {
+    let custom = resource.custom.iter().map(|(name, count)| (name.as_str(), "", *count));
+    let types = [("memory-mb", "Mi", resource.memory_mb), ("vcores", "", resource.vcores.into())];
+    let entry = |(name, units, value)| json!({"name": name, "units": units, "value": value, "resourceType": "COUNTABLE", "attributes": {}});
+    let types: Vec<_> = types.into_iter().chain(custom).map(entry).collect();
+    json!({
+        "memory": resource.memory_mb,
+        "vCores": resource.vcores,
+        "resourceInformations": {"resourceInformation": types},
+    })
+}
+
+fn elapsed(started_at: Millis, finished_at: Millis) -> Millis {
+    (if finished_at > 0 { finished_at } else { now_millis() } - started_at).max(0)
+}
+
+fn percent(part: u64, whole: u64) -> f64 {
+    if whole == 0 { 0.0 } else { part as f64 * 100.0 / whole as f64 }
+}
+
+fn http_address(container: &ContainerReport) -> &str {
+    container.node_http_url.trim_start_matches("http://")
+}
+
+pub fn cluster_info(cluster: &ClusterOverview) -> Value {
+    let version = env!("CARGO_PKG_VERSION");
+    let build = format!("{HADOOP_VERSION} from keddah {version}");
+    json!({
+        "id": cluster.id,
+        "startedOn": cluster.started_at,
+        "state": "STARTED",
+        "haState": "ACTIVE",
+        "rmStateStoreName": "keddah",
+        "resourceManagerVersion": HADOOP_VERSION,
+        "resourceManagerBuildVersion": build,
+        "resourceManagerVersionBuiltOn": "",
+        "hadoopVersion": HADOOP_VERSION,
+        "hadoopBuildVersion": build,
+        "hadoopVersionBuiltOn": "",
+        "haZooKeeperConnectionState": "ResourceManager HA is not enabled.",
+        "keddahVersion": version,
+    })
+}
+
+pub fn cluster_metrics(cluster: &ClusterOverview) -> Value {
+    let ClusterOverview { capacity, nodes, root_queue: all, .. } = cluster;
+    let applications = json!({
+        "appsSubmitted": cluster.applications_submitted,
+        "appsCompleted": cluster.applications_completed,
+        "appsPending": all.waiting_applications,
+        "appsRunning": all.running_applications,
+        "appsFailed": cluster.applications_failed,
+        "appsKilled": cluster.applications_killed,
+        "containersAllocated": all.containers,
+        "containersReserved": all.reserved_containers,
+        "containersPending": all.pending_containers,
+    });
+    let resources = json!({
+        "reservedMB": all.reserved.memory_mb,
+        "availableMB": capacity.memory_mb.saturating_sub(all.used.memory_mb),
+        "allocatedMB": all.used.memory_mb,
+        "pendingMB": all.pending.memory_mb,
+        "totalMB": capacity.memory_mb,
+        "reservedVirtualCores": all.reserved.vcores,
+        "availableVirtualCores": i64::from(capacity.vcores) - i64::from(all.used.vcores),
+        "allocatedVirtualCores": all.used.vcores,
+        "pendingVirtualCores": all.pending.vcores,
+        "totalVirtualCores": capacity.vcores,
+        "totalUsedResourcesAcrossPartition": resource(&all.used),
+        "totalClusterResourcesAcrossPartition": resource(capacity),
+        "totalReservedResourcesAcrossPartition": resource(&all.reserved),
+        "totalAllocatedContainersAcrossPartition": all.containers,
+    });
+    let gone = nodes.lost + nodes.decommissioned + nodes.rebooted + nodes.shutdown;
+    let nodes = json!({
+        "totalNodes": nodes.active + nodes.unhealthy + nodes.decommissioning + gone,
+        "activeNodes": nodes.active,
+        "lostNodes": nodes.lost,
+        "unhealthyNodes": nodes.unhealthy,
+        "decommissioningNodes": nodes.decommissioning,
+        "decommissionedNodes": nodes.decommissioned,
+        "rebootedNodes": nodes.rebooted,
+        "shutdownNodes": nodes.shutdown,
+    });
+    merged(merged(applications, resources), nodes)
+}
+
+/// In the capacity scheduler's form, whichever scheduler is configured.
+pub fn scheduler(cluster: &ClusterOverview) -> Value {
+    let root = queue(&cluster.root_queue, &cluster.capacity, &cluster.capacity);
+    merged(root, json!({"type": "capacityScheduler"}))
+}
+
+fn queue(detail: &QueueDetail, parent: &Resource, cluster: &Resource) -> Value {
+    let (guaranteed, maximum) = (detail.guaranteed.memory_mb, detail.maximum.memory_mb);
+    let common = json!({
+        "queueName": detail.path.rsplit('.').next(),
+        "queuePath": detail.path,
+        "state": detail.state,
+        "capacity": percent(guaranteed, parent.memory_mb),
+        "usedCapacity": percent(detail.used.memory_mb, guaranteed),
+        "maxCapacity": percent(maximum, cluster.memory_mb),
+        "absoluteCapacity": percent(guaranteed, cluster.memory_mb),
+        "absoluteMaxCapacity": percent(maximum, cluster.memory_mb),
+        "absoluteUsedCapacity": percent(detail.used.memory_mb, cluster.memory_mb),
+        "numApplications": detail.running_applications + detail.waiting_applications,
+        "resourcesUsed": resource(&detail.used),
+        "minEffectiveCapacity": resource(&detail.guaranteed),
+        "maxEffectiveCapacity": resource(&detail.maximum),
+        "allocatedContainers": detail.containers,
+        "reservedContainers": detail.reserved_containers,
+        "pendingContainers": detail.pending_containers,
+    });
+    if !detail.children.is_empty() {
+        let children = detail.children.iter();
+        let children: Vec<_> =
+            children.map(|child| queue(child, &detail.guaranteed, cluster)).collect();
+        return merged(common, json!({"queues": {"queue": children}}));
+    }
+    let user = |(name, used)| json!({"username": name, "resourcesUsed": resource(used)});
+    let users: Vec<_> = detail.used_by_user.iter().map(user).collect();
+    let leaf = json!({
+        "type": "capacitySchedulerLeafQueueInfo",
+        "numActiveApplications": detail.running_applications,
+        "numPendingApplications": detail.waiting_applications,
+        "numContainers": detail.containers,
+        "usedAMResource": resource(&detail.used_by_masters),
+        "users": {"user": users},
+    });
+    merged(common, leaf)
+}
+
+pub fn application(report: &ApplicationReport, master: Option<&ContainerReport>) -> Value {
+    let usage = &report.usage;
+    // Hadoop reports -1 for what a finished application no longer holds.
+    let held = |amount: u64| if report.state.is_final() { json!(-1) } else { json!(amount) };
+    let tracking_page = match report.state {
+        state if state.is_final() => "History",
+        ApplicationState::Running => "ApplicationMaster",
+        _ => "UNASSIGNED",
+    };
+    let identity = json!({
+        "id": report.id,
+        "user": report.user,
+        "name": report.name,
+        "queue": report.queue,
+        "state": report.state,
+        "finalStatus": report.final_status,
+        "progress": report.progress * 100.0,
+        "trackingUI": tracking_page,
+        "trackingUrl": report.tracking_url,
+        "diagnostics": report.diagnostics,
+        "clusterId": report.id.cluster_timestamp,
+        "applicationType": report.application_type,
+        "applicationTags": report.tags.join(","),
+        "priority": report.priority,
+        "startedTime": report.started_at,
+        "launchTime": report.launched_at,
+        "finishedTime": report.finished_at,
+        "elapsedTime": elapsed(report.started_at, report.finished_at),
+        "logAggregationStatus": report.log_aggregation,
+        "unmanagedApplication": report.unmanaged,
+        "amNodeLabelExpression": report.master_label,
+        "timeouts": {"timeout": [{
+            "type": "LIFETIME",
+            "expiryTime": report.expires_at.map_or("UNLIMITED".to_owned(), hadoop_timestamp),
+            "remainingTimeInSeconds": report.expires_at.map_or(-1, |at| (at - now_millis()).max(0) / 1000),
+        }]},
+    });
+    let resources = json!({
+        "allocatedMB": held(usage.used.memory_mb),
+        "allocatedVCores": held(usage.used.vcores.into()),
+        "reservedMB": held(usage.reserved.memory_mb),
+        "reservedVCores": held(usage.reserved.vcores.into()),
+        "runningContainers": held(usage.containers.into()),
+        "memorySeconds": usage.memory_mb_seconds,
+        "vcoreSeconds": usage.vcore_seconds,
+        "queueUsagePercentage": usage.queue_percent,
+        "clusterUsagePercentage": usage.cluster_percent,
+        "preemptedMemorySeconds": usage.preempted_memory_mb_seconds,
+        "preemptedVcoreSeconds": usage.preempted_vcore_seconds,
+    });
+    let master = master.map(|master| {
+        json!({
+            "amContainerLogs": master.log_url,
+            "amHostHttpAddress": http_address(master),
+            "masterNodeId": master.node,
+        })
+    });
+    let rpc = (report.master_rpc_port > 0).then(
+        || json!({"amRPCAddress": format!("{}:{}", report.master_host, report.master_rpc_port)}),
+    );
+    [Some(resources), master, rpc].into_iter().flatten().fold(identity, merged)
+}
+
+pub fn attempt(report: &AttemptReport, master: Option<&ContainerReport>) -> Value {
+    json!({
+        "id": report.id.attempt,
+        "appAttemptId": report.id,
+        "appAttemptState": report.state,
+        "startTime": report.started_at,
+        "finishedTime": report.finished_at,
+        "containerId": report.master_container.map(|id| id.to_string()).unwrap_or_default(),
+        "nodeId": master.map(|master| master.node.to_string()).unwrap_or_default(),
+        "nodeHttpAddress": master.map_or("", http_address),
+        "logsLink": master.map_or("", |master| &master.log_url),
+        "diagnostics": report.diagnostics,
+    })
+}
+
+pub fn container(report: &ContainerReport) -> Value {
+    json!({
+        "containerId": report.id,
+        "allocatedMB": report.resource.memory_mb,
+        "allocatedVCores": report.resource.vcores,
+        "assignedNodeId": report.node,
+        "priority": report.priority,
+        "startedTime": report.created_at,
+        "finishedTime": report.finished_at,
+        "elapsedTime": elapsed(report.created_at, report.finished_at),
+        "diagnosticsInfo": report.diagnostics,
+        "logUrl": report.log_url,
+        "containerExitStatus": if report.state == ContainerState::Complete { report.exit_code.0 } else { 0 },
+        "containerState": report.state,
+        "nodeHttpAddress": report.node_http_url,
+        "nodeId": report.node,
+    })
+}
+
+pub fn node(report: &NodeReport) -> Value {
+    let NodeReport { used, capacity, node_utilization: node, containers_utilization: jobs, .. } =
+        report;
+    let free_mb = capacity.memory_mb.saturating_sub(used.memory_mb);
+    json!({
+        "id": report.id,
+        "rack": report.rack,
+        "state": report.state,
+        "nodeHostName": report.id.host,
+        "nodeHTTPAddress": report.http_address,
+        "lastHealthUpdate": report.health_checked_at,
+        "version": report.version,
+        "healthReport": report.health_report,
+        "numContainers": report.containers,
+        "usedMemoryMB": used.memory_mb,
+        "availMemoryMB": free_mb,
+        "usedVirtualCores": used.vcores,
+        "availableVirtualCores": i64::from(capacity.vcores) - i64::from(used.vcores),
+        "nodeLabels": report.labels,
+        "usedResource": resource(used),
+        "availableResource": resource(&Resource::new(free_mb, capacity.vcores.saturating_sub(used.vcores))),
+        "totalResource": resource(capacity),
+        "resourceUtilization": {
+            "nodePhysicalMemoryMB": node.physical_mb,
+            "nodeVirtualMemoryMB": node.virtual_mb,
+            "nodeCPUUsage": node.cpu,
+            "aggregatedContainersPhysicalMemoryMB": jobs.physical_mb,
+            "aggregatedContainersVirtualMemoryMB": jobs.virtual_mb,
+            "containersCPUUsage": jobs.cpu,
+        },
+    })
+}

@@ -1,0 +1,36 @@
+//! The NodeManager's HTTP port.
+
+mod access;
+mod follow;
+mod growth;
+mod log_files;
+mod rest;
+mod view;
+
+use std::sync::Arc;
+
+use axum::Router;
+use axum::extract::State;
+use axum::routing::get;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+pub use view::{NodeContainer, NodeInfo, NodeView, Sample};
+
+use super::server;
+
+#[derive(Clone)]
+struct Site {
+    node: Arc<dyn NodeView>,
+    growth: Arc<growth::Watcher>,
+}
+
+pub async fn serve(listener: TcpListener, node: Arc<dyn NodeView>, shutdown: CancellationToken) {
+    let host = node.info().id.host;
+    let metrics = async |State(site): State<Site>| server::metrics_response(site.node.metrics());
+    let router = Router::new()
+        .route("/metrics", get(metrics))
+        .route("/ws/v1/keddah/containers/{id}/logs", get(follow::stream_logs))
+        .merge(rest::routes())
+        .with_state(Site { node, growth: Arc::default() });
+    server::serve(router, listener, host, shutdown).await;
+}

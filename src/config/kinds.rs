@@ -385,7 +385,7 @@ macro_rules! choices {
                 format!("one of {}", [$($name),+].join(", "))
             }
 
-            fn parse(text: &str) -> Result<Self, String> {
+            fn parse(text: &str) -> ::std::result::Result<Self, String> {
                 $(if text.eq_ignore_ascii_case($name) {
                     return Ok(Self::$variant);
                 })+

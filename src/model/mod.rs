@@ -35,6 +35,7 @@ macro_rules! hadoop_enum {
 mod aggregation;
 mod allocate;
 mod application;
+mod cache;
 mod cluster;
 mod container;
 mod exit_status;
@@ -51,6 +52,7 @@ mod token;
 pub use aggregation::*;
 pub use allocate::*;
 pub use application::*;
+pub use cache::*;
 pub use cluster::*;
 pub use container::*;
 pub use exit_status::*;

@@ -1,0 +1,201 @@
+//! `hdfs:`, with simple authentication.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+use std::sync::OnceLock;
+
+use bytes::Bytes;
+use futures_util::TryStreamExt;
+use hdfs_native::client::FileStatus;
+use hdfs_native::file::FileWriter;
+use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
+use tokio::runtime::Handle;
+
+use super::blocking::{StreamReader, runtime};
+use super::destination::{Upload, Writer};
+use super::source::{check_ancestors, check_public};
+use super::{Cause, Content, Reader, Result, Settings, Status, StorageError};
+use crate::config::keys::storage::{HDFS_NAMENODE_ADDRESS, HDFS_NAMENODES};
+use crate::config::{Config, ConfigError, HostPort};
+use crate::model::ResourceUrl;
+
+pub const DEFAULT_PORT: u16 = 8020;
+
+/// The `dfs.` keys for the client library, with their lists and addresses in the form it reads.
+pub fn client_settings(
+    config: &Config,
+) -> std::result::Result<BTreeMap<String, String>, ConfigError> {
+    // The library's 15 attempts take minutes, and our callers retry on top of them.
+    let mut settings =
+        BTreeMap::from([("dfs.client.failover.max.attempts".to_owned(), "3".to_owned())]);
+    for name in config.names_under("dfs.") {
+        let member = |key: &str| name.strip_prefix(key.split('<').next()?);
+        let value = if let Some(nameservice) = member(HDFS_NAMENODES.name()) {
+            Some(config.get_for(&HDFS_NAMENODES, nameservice)?.join(","))
+        } else if let Some(namenode) = member(HDFS_NAMENODE_ADDRESS.name()) {
+            config.get_for(&HDFS_NAMENODE_ADDRESS, namenode)?.map(|address| address.to_string())
+        } else if name.starts_with("dfs.client.") {
+            config.get_named::<String>(name)?
+        } else {
+            None
+        };
+        settings.extend(value.map(|value| (name.to_owned(), value)));
+    }
+    Ok(settings)
+}
+
+pub struct Hdfs {
+    client: Client,
+    runtime: Handle,
+    public_only: bool,
+    /// The first path opened is the resource; later ones lie in directories already checked.
+    ancestors_checked: OnceLock<()>,
+}
+
+impl Hdfs {
+    pub fn connect(
+        settings: &Settings,
+        user: &str,
+        url: &ResourceUrl,
+        public_only: bool,
+    ) -> Result<Self> {
+        let host = super::policy::host_name(url.host.as_deref())?;
+        let single = settings.hdfs.get(&HDFS_NAMENODE_ADDRESS.name_for(&host));
+        let authority = match single {
+            _ if settings.hdfs.contains_key(&HDFS_NAMENODES.name_for(&host)) => host,
+            Some(address) if url.port.is_none() => address.clone(),
+            _ => HostPort { host, port: url.port.unwrap_or(DEFAULT_PORT) }.to_string(),
+        };
+        let runtime = runtime()?;
+        let client = ClientBuilder::new()
+            .with_url(format!("hdfs://{authority}"))
+            // Keeps the library from reading site files by itself.
+            .with_config_dir("/dev/null")
+            .with_config(settings.hdfs.clone())
+            .with_user(user)
+            .with_io_runtime(runtime.clone())
+            .build()?;
+        Ok(Self { client, runtime, public_only, ancestors_checked: OnceLock::new() })
+    }
+
+    fn wait<T>(&self, call: impl Future<Output = hdfs_native::Result<T>>) -> Result<T> {
+        Ok(self.runtime.block_on(call)?)
+    }
+
+    fn file_status(&self, path: &str) -> Result<FileStatus> {
+        self.wait(self.client.get_file_info(path))
+    }
+}
+
+fn status_of(file: &FileStatus) -> Status {
+    Status {
+        modified: file.modification_time.try_into().ok(),
+        size: (!file.isdir).then_some(file.length as u64),
+    }
+}
+
+impl Reader for Hdfs {
+    fn open(&self, path: &str) -> Result<(Status, Content)> {
+        let file = self.file_status(path)?;
+        if self.public_only {
+            check_public(path, file.permission.into(), file.isdir)?;
+            if self.ancestors_checked.get().is_none() {
+                check_ancestors(path, |ancestor| {
+                    Ok(self.file_status(ancestor)?.permission.into())
+                })?;
+                self.ancestors_checked.get_or_init(|| ());
+            }
+        }
+        if file.isdir {
+            return Ok((status_of(&file), Content::Directory(self.list(path)?)));
+        }
+        let reader = self.wait(self.client.read(path))?;
+        let stream = reader.read_range_stream(0, reader.file_length()).map_err(StorageError::from);
+        Ok((status_of(&file), Content::File(Box::new(StreamReader::new(&self.runtime, stream)))))
+    }
+
+    fn status(&self, path: &str) -> Result<Status> {
+        Ok(status_of(&self.file_status(path)?))
+    }
+}
+
+impl Writer for Hdfs {
+    fn make_dir(&self, path: &str, mode: u32) -> Result<()> {
+        self.wait(self.client.mkdirs(path, mode, false))
+    }
+
+    fn create(&self, path: &str, mode: u32) -> Result<Box<dyn Upload>> {
+        let options = WriteOptions::default().permission(mode).overwrite(true).create_parent(false);
+        let file = self.wait(self.client.create(path, options))?;
+        Ok(Box::new(HdfsUpload { file, runtime: self.runtime.clone() }))
+    }
+
+    fn rename(&self, from: &str, to: &str) -> Result<()> {
+        self.wait(self.client.rename(from, to, true))
+    }
+
+    fn remove(&self, path: &str) -> Result<()> {
+        self.wait(self.client.delete(path, true)).map(drop)
+    }
+
+    fn set_group(&self, path: &str, group: &str) -> Result<()> {
+        self.wait(self.client.set_owner(path, None, Some(group)))
+    }
+
+    fn list(&self, path: &str) -> Result<Vec<String>> {
+        let files = self.wait(self.client.list_status(path, false))?;
+        Ok(files
+            .iter()
+            .filter_map(|file| file.path.rsplit('/').next())
+            .map(str::to_owned)
+            .collect())
+    }
+}
+
+struct HdfsUpload {
+    file: FileWriter,
+    runtime: Handle,
+}
+
+impl Write for HdfsUpload {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.runtime.block_on(self.file.write_bytes(Bytes::copy_from_slice(bytes)));
+        Ok(written.map_err(StorageError::from)?)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Upload for HdfsUpload {
+    fn finish(mut self: Box<Self>) -> Result<()> {
+        Ok(self.runtime.block_on(self.file.close())?)
+    }
+}
+
+impl From<HdfsError> for StorageError {
+    fn from(error: HdfsError) -> Self {
+        match error {
+            HdfsError::FileNotFound(_) => Cause::NotFound.with("no such file or directory"),
+            HdfsError::RPCError(class, message) | HdfsError::FatalRPCError(class, message) => {
+                let class = class.rsplit('.').next().unwrap_or_default();
+                let cause = match class {
+                    "FileNotFoundException" => Cause::NotFound,
+                    "AccessControlException" | "AuthorizationException" => Cause::Denied,
+                    "StandbyException" | "RetriableException" | "SafeModeException" => {
+                        Cause::Passing
+                    }
+                    _ => Cause::Other,
+                };
+                // The other lines are a Java stack trace.
+                cause.with(format!("{class}: {}", message.lines().next().unwrap_or_default()))
+            }
+            HdfsError::IOError(_)
+            | HdfsError::DataTransferError(_)
+            | HdfsError::ChecksumError
+            | HdfsError::BlocksNotFound(_) => Cause::Passing.with(error),
+            _ => Cause::Other.with(error),
+        }
+    }
+}

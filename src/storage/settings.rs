@@ -1,0 +1,102 @@
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+use url::Url;
+
+use super::{Cause, Result};
+use crate::config::keys::addresses::DEFAULT_FS;
+use crate::config::{Config, ConfigError};
+use crate::model::ResourceUrl;
+
+/// What a process needs to know to reach the cluster's file systems. Holds no secret.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Settings {
+    default_fs: ResourceUrl,
+    pub(super) hdfs: BTreeMap<String, String>,
+}
+
+impl Settings {
+    pub fn from_config(config: &Config) -> std::result::Result<Self, ConfigError> {
+        let written = config.get(&DEFAULT_FS)?;
+        // Hadoop reads a bare host:port as HDFS.
+        let url = if written.contains('/') { written } else { format!("hdfs://{written}") };
+        let default_fs = parse_url(&url).map_err(|error| config.invalid(&DEFAULT_FS, error))?;
+        Ok(Self { default_fs, hdfs: super::hdfs::client_settings(config)? })
+    }
+
+    /// Reads a URL, or an absolute path on the default file system.
+    pub fn locate(&self, text: &str) -> Result<ResourceUrl> {
+        match text.starts_with('/') {
+            true => Ok(ResourceUrl { path: text.to_owned(), ..self.default_fs.clone() }),
+            false => Ok(self.qualify(&parse_url(text)?)),
+        }
+    }
+
+    /// Fills in what `/path` and `hdfs:///path` leave to the default file system.
+    pub fn qualify(&self, url: &ResourceUrl) -> ResourceUrl {
+        let scheme = url.scheme.to_ascii_lowercase();
+        let has_host = url.host.as_ref().is_some_and(|host| !host.is_empty());
+        if !has_host && (scheme.is_empty() || scheme == self.default_fs.scheme) {
+            return ResourceUrl { path: url.path.clone(), ..self.default_fs.clone() };
+        }
+        ResourceUrl { scheme, ..url.clone() }
+    }
+}
+
+/// The path is literal, as in Hadoop, except in a web address, where it is percent-encoded.
+fn parse_url(text: &str) -> Result<ResourceUrl> {
+    let malformed =
+        |why: &dyn std::fmt::Display| Cause::Other.with(format!("this is not a usable URL: {why}"));
+    let (scheme, rest) = text.split_once(':').ok_or_else(|| malformed(&"it has no scheme"))?;
+    let (authority, path) = match rest.strip_prefix("//") {
+        Some(rest) => rest.split_at(rest.find('/').unwrap_or(rest.len())),
+        None if rest.starts_with('/') => ("", rest),
+        None => return Err(malformed(&"its path is not absolute")),
+    };
+    let mut url = ResourceUrl {
+        scheme: scheme.to_ascii_lowercase(),
+        path: if path.is_empty() { "/" } else { path }.to_owned(),
+        ..ResourceUrl::default()
+    };
+    if !authority.is_empty() {
+        let parsed =
+            Url::parse(&format!("any://{authority}")).map_err(|error| malformed(&error))?;
+        url.user_info = authority.rsplit_once('@').map(|(user_info, _)| user_info.to_owned());
+        (url.host, url.port) = (parsed.host_str().map(str::to_owned), parsed.port());
+    }
+    if url.scheme.starts_with("http") {
+        if path.contains('?') {
+            return Err(malformed(&"YARN's resources cannot carry a query"));
+        }
+        let decoded = Url::parse(&format!("file://{}", url.path))
+            .ok()
+            .and_then(|url| url.to_file_path().ok());
+        let decoded = decoded.and_then(|path| path.into_os_string().into_string().ok());
+        url.path = decoded.ok_or_else(|| malformed(&"its path is not UTF-8"))?;
+    }
+    Ok(url)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn paths_and_urls_are_located_as_hadoop_does() {
+        let config = Config::default().with(&DEFAULT_FS, "hdfs://main");
+        let settings = Settings::from_config(&config).unwrap();
+        for (text, expected) in [
+            ("/a b/50%", "hdfs://main/a b/50%"),
+            ("hdfs:///a", "hdfs://main/a"),
+            ("HDFS://other:9000/a%20b", "hdfs://other:9000/a%20b"),
+            ("file:///a", "file:/a"),
+            ("file:/a", "file:/a"),
+            ("https://me:secret@[::1]:8/a%20b", "https://[::1]:8/a b"),
+        ] {
+            assert_eq!(settings.locate(text).unwrap().to_string(), expected);
+        }
+        for text in ["relative", "file:relative", "http://host:port/a", "http://host/a?b"] {
+            assert!(settings.locate(text).is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,144 @@
+//! Reading, from any file system.
+
+use std::collections::BTreeMap;
+use std::io::Read;
+
+use serde::{Deserialize, Serialize};
+
+use super::hdfs::Hdfs;
+use super::http::Http;
+use super::local::Local;
+use super::s3::{S3, S3Access};
+use super::{Cause, Policy, Result, Scheme, Settings};
+use crate::config::Config;
+use crate::config::keys::storage::CA_FILE;
+use crate::model::{Millis, ResourceUrl};
+
+/// `None` is what the file system cannot tell.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Status {
+    pub modified: Option<Millis>,
+    pub size: Option<u64>,
+}
+
+pub enum Content {
+    File(Box<dyn Read + Send>),
+    /// The names in it.
+    Directory(Vec<String>),
+}
+
+pub trait Reader {
+    fn open(&self, path: &str) -> Result<(Status, Content)>;
+
+    fn status(&self, path: &str) -> Result<Status>;
+
+    /// The step of this file system's modification times.
+    fn clock_step(&self) -> Millis {
+        1
+    }
+}
+
+/// All that it takes to read one URL. It may hold secrets, so it is never logged or stored.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Source {
+    url: ResourceUrl,
+    /// Whether to refuse what not everyone may read.
+    public_only: bool,
+    access: Access,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+enum Access {
+    Local,
+    Hdfs { settings: Settings, user: String },
+    Http { policy: Policy, trusted_pem: Option<String> },
+    S3 { access: S3Access, trusted_pem: Option<String> },
+}
+
+impl Source {
+    /// To be read as `user`, with the secret keys of their job.
+    pub fn private(
+        config: &Config,
+        url: &ResourceUrl,
+        user: &str,
+        secrets: &BTreeMap<String, Vec<u8>>,
+    ) -> Result<Self> {
+        let settings = Settings::from_config(config)?;
+        let url = settings.qualify(url);
+        if !url.path.starts_with('/') {
+            return Err(Cause::Other.with("the path must be absolute"));
+        }
+        let access = match Scheme::named(&url.scheme)? {
+            Scheme::File => Access::Local,
+            Scheme::Hdfs => Access::Hdfs { settings, user: user.to_owned() },
+            Scheme::Http | Scheme::Https => Access::Http {
+                policy: Policy::from_config(config)?,
+                trusted_pem: trusted_pem(config)?,
+            },
+            Scheme::S3 | Scheme::S3a => Access::S3 {
+                access: S3Access::new(config, &url, secrets)?,
+                trusted_pem: trusted_pem(config)?,
+            },
+        };
+        Ok(Self { url, public_only: false, access })
+    }
+
+    /// To be read only if everyone may read it, so with no secret of the job's.
+    pub fn public(config: &Config, url: &ResourceUrl, user: &str) -> Result<Self> {
+        if url.user_info.is_some() {
+            return Err(Cause::NotPublic.with("its URL holds a login"));
+        }
+        Ok(Self { public_only: true, ..Self::private(config, url, user, &BTreeMap::new())? })
+    }
+
+    pub fn path(&self) -> &str {
+        &self.url.path
+    }
+
+    pub fn connect(&self) -> Result<Box<dyn Reader>> {
+        let Self { url, public_only, access } = self;
+        Ok(match access {
+            Access::Local => Box::new(Local { public_only: *public_only }),
+            Access::Hdfs { settings, user } => {
+                Box::new(Hdfs::connect(settings, user, url, *public_only)?)
+            }
+            Access::Http { policy, trusted_pem } => {
+                Box::new(Http::connect(url, policy, trusted_pem.as_deref())?)
+            }
+            Access::S3 { access, trusted_pem } => {
+                Box::new(S3::connect(access, trusted_pem.as_deref())?)
+            }
+        })
+    }
+}
+
+fn trusted_pem(config: &Config) -> Result<Option<String>> {
+    let Some(path) = config.get(&CA_FILE)? else { return Ok(None) };
+    let unreadable = |error| config.invalid(&CA_FILE, format!("{}: {error}", path.display()));
+    Ok(Some(std::fs::read_to_string(&path).map_err(unreadable)?))
+}
+
+/// What a client declares about a resource that it names.
+pub fn describe(config: &Config, user: &str, url: &ResourceUrl) -> Result<Status> {
+    let source = Source::private(config, url, user, &BTreeMap::new())?;
+    source.connect()?.status(source.path())
+}
+
+/// Hadoop's rule for PUBLIC resources, apart from their ancestors.
+pub(super) fn check_public(path: &str, mode: u32, is_directory: bool) -> Result<()> {
+    let needed = if is_directory { 0o005 } else { 0o004 };
+    check_mode(path, mode, needed)
+}
+
+/// Everyone must be able to pass through each directory above a PUBLIC resource.
+pub(super) fn check_ancestors(path: &str, mode_of: impl Fn(&str) -> Result<u32>) -> Result<()> {
+    let ancestors = std::path::Path::new(path).ancestors().skip(1).filter_map(|path| path.to_str());
+    ancestors.into_iter().try_for_each(|ancestor| check_mode(ancestor, mode_of(ancestor)?, 0o001))
+}
+
+fn check_mode(path: &str, mode: u32, needed: u32) -> Result<()> {
+    match mode & needed == needed {
+        true => Ok(()),
+        false => Err(Cause::NotPublic.with(format!("{path} has mode {:04o}", mode & 0o7777))),
+    }
+}

@@ -1,0 +1,67 @@
+//! What the NodeManager and a cache worker say to each other.
+//!
+//! One line of JSON asks, and lines of JSON answer. A staged file follows its request as frames:
+//! a 32-bit big-endian length and that many bytes, ending with an empty one.
+
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::failure::Failure;
+use super::key::Key;
+use crate::storage::Source;
+
+/// The longest line that a worker may answer with.
+pub const MAX_REPLY: u64 = 64 << 10;
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    Fetch(Box<Fetch>),
+    /// Removes entries' directories, finished or not.
+    Remove(Vec<PathBuf>),
+    /// Removes from `roots` what an earlier run left without a record.
+    Sweep {
+        roots: Vec<PathBuf>,
+        keep: BTreeSet<u64>,
+        first_of_this_run: u64,
+    },
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct Fetch {
+    pub key: Key,
+    pub supply: Supply,
+    /// For messages, as is `user`.
+    pub url: String,
+    pub user: String,
+    /// Comes into being whole, with the resource in it under its name.
+    pub directory: PathBuf,
+    pub max_bytes: u64,
+    pub max_files: u64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Supply {
+    Source(Box<Source>),
+    Staged,
+    NodeBinary,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Reply {
+    /// Something was read or written since the last one.
+    Progress {
+        received: u64,
+    },
+    Fetched(Fetched),
+    Removed,
+    Failed(Failure),
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Fetched {
+    pub bytes: u64,
+    pub files: u64,
+    pub sha256: String,
+}

@@ -1,0 +1,187 @@
+//! Builds one entry, and lets it appear only if it is the version that was asked for.
+
+use std::fs::{DirBuilder, File};
+use std::io::{self, Read};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+
+use sha2::{Digest, Sha256};
+
+use super::intake::{Intake, StagedFrames};
+use super::tree::{MAX_DEPTH, Tree};
+use super::unpack::Format;
+use crate::model::Millis;
+use crate::node::cache::failure::Failure;
+use crate::node::cache::key::Version;
+use crate::node::cache::protocol::{Fetch, Fetched, Supply};
+use crate::storage::{Content, Reader, Status, StorageError};
+
+pub fn fetch(request: &Fetch) -> Result<Fetched, Failure> {
+    let partial = super::partial(&request.directory);
+    let disk_failure = |error| Failure::of_disk(&request.directory, error);
+    DirBuilder::new().mode(0o755).create(&partial).map_err(disk_failure)?;
+    let mut tree = Tree::new(request, &partial)?;
+    let sha256 = fill(request, &mut tree)?;
+    if let Some(expected) = request.key.digest().filter(|expected| *expected != sha256) {
+        return Err(Failure::wrong_digest(expected, &sha256));
+    }
+    std::fs::rename(&partial, &request.directory).map_err(disk_failure)?;
+    Ok(Fetched { bytes: tree.bytes, files: tree.files, sha256 })
+}
+
+/// Returns the source's SHA-256.
+fn fill(request: &Fetch, tree: &mut Tree) -> Result<String, Failure> {
+    let (format, name) = (Format::of(&request.key)?, &request.key.name);
+    let mut place = |content| take_in(request, content, |intake| format.place(name, intake, tree));
+    let source = match &request.supply {
+        Supply::Staged => return Ok(place(Box::new(StagedFrames::default()))?.sha256()),
+        Supply::NodeBinary => {
+            let binary = File::open("/proc/self/exe")
+                .map_err(|error| source_failure(request, error.into()))?;
+            return Ok(place(Box::new(binary))?.sha256());
+        }
+        Supply::Source(source) => source,
+    };
+    let reader = source.connect().map_err(|error| source_failure(request, error))?;
+    let copy = SourceCopy { request, reader: &*reader, top: source.path() };
+    let (status, content) = copy.open(source.path())?;
+    if let Some(declared) = request.key.timestamp() {
+        copy.check_time(&request.url, declared, status)?;
+    }
+    match content {
+        Content::File(_) if status.size.is_some_and(|size| size > request.max_bytes) => {
+            Err(Failure::too_large(request.max_bytes))
+        }
+        Content::File(content) => copy.verified(source.path(), status, place(content)),
+        Content::Directory(names) => {
+            tree.descend(name)?;
+            let mut digest = Sha256::new();
+            copy.directory(Path::new(""), status, names, tree, &mut digest)?;
+            Ok(hex::encode(digest.finalize()))
+        }
+    }
+}
+
+/// Has `place` read `content`, and reads what it leaves, so that the digest is of the whole.
+fn take_in(
+    request: &Fetch,
+    content: Box<dyn Read + Send>,
+    place: impl FnOnce(&mut Intake) -> Result<(), Failure>,
+) -> Result<Intake, Failure> {
+    let mut intake = Intake::new(content, request.max_bytes);
+    let placed = place(&mut intake)
+        .and_then(|()| io::copy(&mut intake, &mut io::sink()).map_err(Failure::bad_archive));
+    match intake.error.take() {
+        Some(error) => Err(source_failure(request, error)),
+        None if intake.is_over_limit() => Err(Failure::too_large(request.max_bytes)),
+        None => placed.map(|_| intake),
+    }
+}
+
+fn source_failure(request: &Fetch, error: StorageError) -> Failure {
+    Failure::of_source(&request.url, &request.user, error)
+}
+
+/// Reads from a file system on which things can change meanwhile.
+struct SourceCopy<'a> {
+    request: &'a Fetch,
+    reader: &'a dyn Reader,
+    /// The resource's own path.
+    top: &'a str,
+}
+
+impl SourceCopy<'_> {
+    fn open(&self, path: &str) -> Result<(Status, Content), Failure> {
+        let opened = self.reader.open(path);
+        super::note_activity();
+        opened.map_err(|error| self.failure(path, error))
+    }
+
+    fn failure(&self, path: &str, error: StorageError) -> Failure {
+        source_failure(self.request, if path == self.top { error } else { error.at(path) })
+    }
+
+    /// Follows links, as Hadoop does. `digest` takes each file's digest and path, in name order.
+    fn directory(
+        &self,
+        inside: &Path,
+        status: Status,
+        mut names: Vec<String>,
+        tree: &mut Tree,
+        digest: &mut Sha256,
+    ) -> Result<(), Failure> {
+        if inside.iter().count() >= MAX_DEPTH {
+            return Err(Failure::lasting(format!("it is more than {MAX_DEPTH} directories deep")));
+        }
+        let source_path =
+            |inside: &Path| format!("{}/{}", self.top.trim_end_matches('/'), inside.display());
+        names.sort_unstable();
+        for name in names {
+            let inside = inside.join(name);
+            let path = source_path(&inside);
+            match self.open(&path)? {
+                (status, Content::Directory(names)) => {
+                    tree.directory(&inside)?;
+                    self.directory(&inside, status, names, tree, digest)?;
+                }
+                (status, Content::File(content)) => {
+                    let taken = take_in(self.request, content, |intake| {
+                        tree.file(&inside, intake, None).map(drop)
+                    });
+                    let sha256 = self.verified(&path, status, taken)?;
+                    digest.update(format!("{sha256}  {}\n", inside.display()));
+                }
+            }
+        }
+        let path = source_path(inside);
+        self.check_unchanged(path.trim_end_matches('/'), status)
+    }
+
+    /// Returns the file's digest if it held still. A change also explains a broken archive.
+    fn verified(
+        &self,
+        path: &str,
+        before: Status,
+        taken: Result<Intake, Failure>,
+    ) -> Result<String, Failure> {
+        let unchanged = self.check_unchanged(path, before);
+        let intake = unchanged.and(taken)?;
+        match before.size {
+            Some(size) if size != intake.bytes => Err(self.resized(path, size, intake.bytes)),
+            _ => Ok(intake.sha256()),
+        }
+    }
+
+    fn check_unchanged(&self, path: &str, before: Status) -> Result<(), Failure> {
+        // With a digest, the content is what counts; without a timestamp, any version will do.
+        let (Version::Dated { .. }, Some(modified)) = (&self.request.key.version, before.modified)
+        else {
+            return Ok(());
+        };
+        let after = self.reader.status(path).map_err(|error| self.failure(path, error))?;
+        self.check_time(&self.url_of(path), modified, after)?;
+        match before.size.zip(after.size) {
+            Some((before, after)) if before != after => Err(self.resized(path, before, after)),
+            _ => Ok(()),
+        }
+    }
+
+    fn check_time(&self, url: &str, expected: Millis, status: Status) -> Result<(), Failure> {
+        let step = self.reader.clock_step();
+        match status.modified {
+            Some(was) if was.div_euclid(step) != expected.div_euclid(step) => {
+                Err(Failure::changed(&url, expected, was))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn resized(&self, path: &str, expected: u64, was: u64) -> Failure {
+        Failure::resized(&self.url_of(path), expected, was)
+    }
+
+    fn url_of(&self, path: &str) -> String {
+        let inside = path.strip_prefix(self.top.trim_end_matches('/')).unwrap_or_default();
+        format!("{}{inside}", self.request.url.trim_end_matches('/'))
+    }
+}

@@ -1,8 +1,11 @@
 use std::process::ExitCode;
 
+/// The built-in ApplicationMaster, which `keddah run` starts in a container
 #[derive(clap::Args)]
 pub struct Args {}
 
 pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`keddah am` is not built yet")
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    runtime.block_on(crate::client::run_master())?;
+    Ok(ExitCode::SUCCESS)
 }

@@ -1,8 +1,178 @@
+use std::fmt::Write;
 use std::process::ExitCode;
+use std::time::Duration;
 
+use serde_json::json;
+
+use super::options::ConfigOptions;
+use super::output::application::{list_json, list_table, status_json, status_text};
+use super::output::{indented, notice, print, print_json, printable, run_client};
+use crate::client::{Cluster, NodeClient};
+use crate::model::*;
+
+const EXAMPLES: &str = "\
+Examples:
+  keddah app list --all --user ann
+  keddah app status application_1700000000000_0001
+  keddah app why application_1700000000000_0001
+  keddah app kill application_1700000000000_0001";
+
+const STDERR_LINES: usize = 20;
+
+/// List, explain and kill applications
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
 
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`keddah app` is not built yet")
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+
+    #[command(flatten)]
+    config: ConfigOptions,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// The applications that have not ended and the 20 newest that have
+    #[command(after_help = EXAMPLES)]
+    List {
+        /// Every one that the ResourceManager remembers
+        #[arg(long)]
+        all: bool,
+
+        /// Only those in this state, such as RUNNING
+        #[arg(long, value_delimiter = ',')]
+        state: Vec<ApplicationState>,
+
+        /// Only this user's
+        #[arg(long)]
+        user: Vec<String>,
+
+        /// Only those in this queue
+        #[arg(long)]
+        queue: Vec<String>,
+    },
+    /// The timeline, what was launched, and each container's peak against its request
+    #[command(after_help = EXAMPLES)]
+    Status { id: ApplicationId },
+    /// Why it waits or failed, and what to do next
+    #[command(after_help = EXAMPLES)]
+    Why { id: ApplicationId },
+    /// Stop it and all its containers
+    #[command(after_help = EXAMPLES)]
+    Kill { id: ApplicationId },
+}
+
+pub fn run(Args { action, json, config }: Args) -> anyhow::Result<ExitCode> {
+    run_client(async {
+        let cluster = Cluster::connect(config.load()?)?;
+        match action {
+            Action::List { all, state, user, queue } => {
+                let filter = ApplicationFilter {
+                    states: state,
+                    users: user,
+                    queues: queue,
+                    ..ApplicationFilter::default()
+                };
+                list(&cluster, &filter, all, json).await?;
+            }
+            Action::Status { id } if json => print_json(&status_json(&cluster.detail(id).await?))?,
+            Action::Status { id } => print(&status_text(&cluster.detail(id).await?)?)?,
+            Action::Why { id } => why(&cluster, id, json).await?,
+            Action::Kill { id } => kill(&cluster, id, json).await?,
+        }
+        Ok(ExitCode::SUCCESS)
+    })
+}
+
+async fn list(
+    cluster: &Cluster,
+    filter: &ApplicationFilter,
+    all: bool,
+    json: bool,
+) -> anyhow::Result<()> {
+    let mut reports = cluster.apps.applications(filter).await?;
+    reports.sort_by_key(|report| std::cmp::Reverse(report.id));
+    let (total, mut ended) = (reports.len(), 0);
+    reports.retain(|report| {
+        ended += usize::from(report.state.is_final());
+        all || !report.state.is_final() || ended <= 20
+    });
+    match json {
+        true => print_json(&reports.iter().map(list_json).collect::<Vec<_>>())?,
+        false => print(&list_table(&reports).to_string())?,
+    }
+    if reports.len() < total {
+        notice(format_args!("{} older ones are left out; add --all", total - reports.len()));
+    }
+    Ok(())
+}
+
+async fn kill(cluster: &Cluster, id: ApplicationId, json: bool) -> anyhow::Result<()> {
+    let before = cluster.apps.application_report(&id).await?;
+    cluster.kill(id, "").await?;
+    match before.state.is_final() {
+        true => notice(format_args!("{id} had already ended: {}", before.standing())),
+        false => notice(format_args!("killed {id}")),
+    }
+    if json { print_json(&status_json(&cluster.detail(id).await?)) } else { Ok(()) }
+}
+
+async fn why(cluster: &Cluster, id: ApplicationId, json: bool) -> anyhow::Result<()> {
+    let application = cluster.detail(id).await?;
+    let verdict = Verdict::of(&application);
+    let stderr =
+        match application.containers.iter().find(|it| Some(it.report.id) == verdict.container) {
+            Some(container) => end_of_stderr(&application, &container.report).await,
+            None => None,
+        };
+    if json {
+        return print_json(&json!({
+            "application_id": id,
+            "state": application.report.state,
+            "final_status": application.report.final_status,
+            "layer": verdict.layer,
+            "cause": verdict.cause,
+            "container": verdict.container,
+            "diagnostics": verdict.detail,
+            "stderr": stderr,
+            "next_step": verdict.next_step,
+        }));
+    }
+    let mut text = format!("{id}: {}\n", application.report.standing());
+    if let Some(layer) = verdict.layer {
+        write!(text, "\nWhere\n  {layer}\n")?;
+    }
+    let detail =
+        if stderr.is_some() { verdict.detail_without_log_tails() } else { &verdict.detail };
+    let sections = [
+        (
+            if verdict.layer.is_some() { "Cause" } else { "Nothing is wrong" },
+            verdict.cause.as_str(),
+        ),
+        ("The node says", detail),
+        ("End of stderr", stderr.as_deref().unwrap_or_default()),
+        ("Next step", &verdict.next_step),
+    ];
+    for (title, body) in sections.iter().filter(|(_, body)| !body.trim().is_empty()) {
+        write!(text, "\n{title}\n{}", indented(body))?;
+    }
+    print(&printable(&text))
+}
+
+/// `None` if the node cannot give it at once; its diagnostics then hold what it saw.
+async fn end_of_stderr(
+    application: &ApplicationDetail,
+    container: &ContainerReport,
+) -> Option<String> {
+    let logs = NodeClient::with_fixed_token(container, application.log_token.clone());
+    let (tail, _) = tokio::time::timeout(Duration::from_secs(5), logs.tail("stderr", STDERR_LINES))
+        .await
+        .ok()?
+        .ok()?;
+    let tail = &tail[tail.len().saturating_sub(8192)..];
+    (!tail.is_empty()).then(|| String::from_utf8_lossy(tail).into_owned())
 }

@@ -1,1 +1,17 @@
-//! Submission, and the built-in ApplicationMaster.
+//! Submits and watches applications, reads their logs, and is the built-in AM.
+
+mod cluster;
+mod files;
+mod http;
+mod job;
+mod ledger;
+mod logs;
+mod master;
+mod shell;
+mod tasks;
+
+pub use cluster::{Cluster, Watcher};
+pub use files::{JobFile, Transfer};
+pub use job::{Job, Program};
+pub use logs::{LogError, LogPiece, NodeClient, last_lines};
+pub use master::run_master;

@@ -1,10 +1,8 @@
-use std::collections::BTreeMap;
-
 use serde::{Deserialize, Serialize};
 
 use super::{
-    ApplicationId, AttemptId, ContainerDetail, ContainerId, LaunchContext, LogAggregationContext,
-    LogAggregationStatus, Millis, Resource, ResourceRequest, Token,
+    ApplicationId, AttemptId, ContainerDetail, ContainerId, LaunchContext, LaunchSummary,
+    LogAggregationContext, LogAggregationStatus, Millis, Resource, ResourceRequest, Token,
 };
 
 hadoop_enum!(ApplicationState {
@@ -150,6 +148,18 @@ pub struct ApplicationReport {
     pub submitted_at: Millis,
 }
 
+impl ApplicationReport {
+    /// The state, or once the application has finished by itself, what it said of the result.
+    pub fn standing(&self) -> String {
+        match (self.state, self.final_status) {
+            (ApplicationState::Finished, status) if status != FinalStatus::Undefined => {
+                status.to_string()
+            }
+            (state, _) => state.to_string(),
+        }
+    }
+}
+
 /// Empty lists and `None` select everything. Bounds are inclusive.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ApplicationFilter {
@@ -243,34 +253,34 @@ pub struct ApplicationDetail {
     pub log_token: Option<String>,
 }
 
+impl ApplicationDetail {
+    /// The application's own steps, with those of its first containers and of failed ones.
+    pub fn full_timeline(&self) -> Vec<TimelineEvent> {
+        const SHOWN: usize = 10;
+        let tasks = || self.containers.iter().filter(|container| !container.is_master);
+        let failed = tasks().skip(SHOWN).filter(|container| container.has_failed()).take(SHOWN);
+        let mut events = self.timeline.clone();
+        for ContainerDetail { report, .. } in tasks().take(SHOWN).chain(failed) {
+            let name = format!("Container {}", report.id.sequence());
+            events.push(TimelineEvent {
+                at: report.created_at,
+                text: format!("{name} allocated on {}", report.node),
+            });
+            if report.finished_at > 0 {
+                events.push(TimelineEvent {
+                    at: report.finished_at,
+                    text: format!("{name} {}", report.exit_code.meaning()),
+                });
+            }
+        }
+        events.sort_by_key(|event| event.at);
+        events
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TimelineEvent {
     pub at: Millis,
     /// Such as "Accepted into queue root.default".
     pub text: String,
-}
-
-/// A launch context that is safe to show and to keep.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct LaunchSummary {
-    pub command: String,
-    pub environment: BTreeMap<String, String>,
-    /// Source by link name.
-    pub resources: BTreeMap<String, String>,
-}
-
-impl LaunchSummary {
-    pub fn of(context: &LaunchContext) -> Self {
-        let variables = context.environment.iter();
-        let resources = context.resources.iter();
-        Self {
-            command: super::mask_secrets(&context.commands.join(" ")),
-            environment: variables
-                .map(|(name, value)| (name.clone(), super::mask_value(name, value)))
-                .collect(),
-            resources: resources
-                .map(|(link, source)| (link.clone(), super::mask_secrets(&source.url.to_string())))
-                .collect(),
-        }
-    }
 }

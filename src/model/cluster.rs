@@ -150,6 +150,13 @@ pub struct QueueDetail {
     pub children: Vec<QueueDetail>,
 }
 
+impl QueueDetail {
+    /// This queue and all below it, parents first.
+    pub fn flatten(&self) -> Vec<&Self> {
+        std::iter::once(self).chain(self.children.iter().flat_map(Self::flatten)).collect()
+    }
+}
+
 /// The cluster at a glance.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ClusterOverview {

@@ -46,8 +46,10 @@ mod resource;
 mod secrets;
 mod size;
 mod staging;
+mod summary;
 mod time;
 mod token;
+mod verdict;
 
 pub use aggregation::*;
 pub use allocate::*;
@@ -63,5 +65,7 @@ pub use resource::*;
 pub use secrets::*;
 pub use size::*;
 pub use staging::*;
+pub use summary::*;
 pub use time::*;
 pub use token::*;
+pub use verdict::*;

@@ -23,10 +23,6 @@ pub fn resource(resource: &Resource) -> Value {
     })
 }
 
-fn elapsed(started_at: Millis, finished_at: Millis) -> Millis {
-    (if finished_at > 0 { finished_at } else { now_millis() } - started_at).max(0)
-}
-
 fn percent(part: u64, whole: u64) -> f64 {
     if whole == 0 { 0.0 } else { part as f64 * 100.0 / whole as f64 }
 }

@@ -7,7 +7,7 @@ use serde::Deserialize;
 use super::{NodeContainer, Site};
 use crate::config::Kind;
 use crate::config::kinds::AccessList;
-use crate::model::{ApplicationId, ContainerId, now_millis};
+use crate::model::{ApplicationId, CacheEntry, ContainerId, now_millis};
 use crate::web::problem::{Answer, Problem};
 use crate::web::server::header_text;
 use crate::wire::{LocalUser, Peer, tokens};
@@ -82,5 +82,17 @@ impl Viewer {
         containers.retain(|container| self.may_see(container));
         containers.sort_by_key(|container| container.status.id);
         containers
+    }
+
+    /// Public entries, the viewer's own, and those that the token's application uses.
+    pub fn cache_entries(&self, site: &Site) -> Vec<CacheEntry> {
+        let mut entries = site.node.cache_entries();
+        entries.retain(|entry| {
+            self.sees_all
+                || entry.user.is_none()
+                || entry.user.as_ref() == self.local.as_ref().map(|user| &user.name)
+                || self.token.as_ref().is_some_and(|(_, opens)| entry.applications.contains(opens))
+        });
+        entries
     }
 }

@@ -31,6 +31,7 @@ pub fn routes() -> Router<Site> {
         .route("/ws/v1/node/containers/{id}/logs/{file}", get(log_file))
         .route("/ws/v1/node/containerlogs/{id}/{file}", get(log_file))
         .route("/ws/v1/keddah/containers/{id}/samples", get(samples))
+        .route("/ws/v1/keddah/cache", get(cache))
 }
 
 async fn info(State(site): State<Site>, _: Viewer) -> Json<Value> {
@@ -109,7 +110,9 @@ async fn application(
     Ok(Json(json!({"app": entry})))
 }
 
-async fn container_entry(node: &super::NodeInfo, container: &NodeContainer) -> Value {
+async fn container_entry(site: &Site, container: &NodeContainer) -> Value {
+    let (node, samples) = (site.node.info(), site.node.samples(container.status.id));
+    let recent = samples.last_chunk().filter(|_| is_live(container));
     let NodeContainer { status, user, usage, .. } = container;
     let files: Vec<_> =
         log_files::list(container).await.into_iter().map(|file| file.name).collect();
@@ -125,6 +128,8 @@ async fn container_entry(node: &super::NodeInfo, container: &NodeContainer) -> V
         "containerLogsLink": format!("http://{}/node/containerlogs/{}/{user}", node.http_address, status.id),
         "nodeId": node.id,
         "containerLogFiles": files,
+        "memoryBytes": samples.last().filter(|_| is_live(container)).map(|sample| sample.memory_bytes),
+        "cpuCores": recent.map(|[earlier, later]| later.cores_since(earlier)),
         "peakMemoryBytes": usage.peak_memory_bytes,
         "cpuSeconds": usage.cpu_seconds,
         "throttledSeconds": usage.throttled_seconds,
@@ -133,9 +138,9 @@ async fn container_entry(node: &super::NodeInfo, container: &NodeContainer) -> V
 }
 
 async fn containers(State(site): State<Site>, viewer: Viewer) -> Json<Value> {
-    let (node, mut entries) = (site.node.info(), Vec::new());
+    let mut entries = Vec::new();
     for container in viewer.containers(&site).into_iter().filter(is_live) {
-        entries.push(container_entry(&node, &container).await);
+        entries.push(container_entry(&site, &container).await);
     }
     Json(json!({"containers": {"container": entries}}))
 }
@@ -146,7 +151,7 @@ async fn container(
     Path(id): Path<String>,
 ) -> Answer<Json<Value>> {
     let container = viewer.container(&site, id.parse()?)?;
-    Ok(Json(json!({"container": container_entry(&site.node.info(), &container).await})))
+    Ok(Json(json!({"container": container_entry(&site, &container).await})))
 }
 
 async fn samples(
@@ -155,6 +160,10 @@ async fn samples(
     Path(id): Path<String>,
 ) -> Answer<Json<Vec<Sample>>> {
     Ok(Json(site.node.samples(viewer.container(&site, id.parse()?)?.status.id)))
+}
+
+async fn cache(State(site): State<Site>, viewer: Viewer) -> Json<Vec<CacheEntry>> {
+    Json(viewer.cache_entries(&site))
 }
 
 fn java_date(instant: Millis) -> String {

@@ -26,6 +26,8 @@ pub trait NodeView: Send + Sync + 'static {
     /// Whether anyone who reaches the port may read everything, as on a stock node.
     fn trusts_network(&self) -> bool;
 
+    fn cache_entries(&self) -> Vec<CacheEntry>;
+
     /// In the OpenMetrics text format.
     fn metrics(&self) -> String;
 }
@@ -69,4 +71,12 @@ pub struct Sample {
     pub memory_bytes: u64,
     /// Since the container started.
     pub cpu_seconds: f64,
+}
+
+impl Sample {
+    /// The cores in use on average between the two.
+    pub fn cores_since(&self, earlier: &Self) -> f64 {
+        ((self.cpu_seconds - earlier.cpu_seconds) * 1000.0 / (self.at - earlier.at).max(1) as f64)
+            .max(0.0)
+    }
 }

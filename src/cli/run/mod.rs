@@ -1,0 +1,214 @@
+//! `keddah run`.
+
+mod args;
+mod console;
+mod submit;
+mod watch;
+
+use std::time::Duration;
+
+use anyhow::ensure;
+pub use args::Args;
+use console::Console;
+use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::time::timeout;
+
+use super::output::{self, application::status_json};
+use super::service;
+use crate::client::{Cluster, JobFile};
+use crate::model::*;
+
+const NOT_STARTED: u8 = 125;
+const KILLED: u8 = 137;
+/// For the kill, and again for the last output, once the run has been told to stop.
+const STOP_TIME: Duration = Duration::from_secs(10);
+
+pub fn run(args: Args) -> anyhow::Result<std::process::ExitCode> {
+    let code = service::block_on(run_on_cluster(&args)).unwrap_or_else(|error| {
+        output::notice(format_args!("{error:#}"));
+        NOT_STARTED
+    });
+    Ok(code.into())
+}
+
+async fn run_on_cluster(args: &Args) -> anyhow::Result<u8> {
+    let mut signals = Signals::new()?;
+    let files = args.open_files()?;
+    if let Some(warning) = args.heap_warning() {
+        output::notice(warning);
+    }
+    let config = if args.local { args.config.overrides_only() } else { args.config.load()? };
+    if !args.local && config.names_resourcemanager() {
+        return supervise(args, &Cluster::connect(config)?, &files, &mut signals).await;
+    }
+    ensure!(
+        !args.detach,
+        "--detach needs a cluster that outlives this command; start one with `keddah local --dir DIR` and add `--conf DIR/conf`"
+    );
+    anyhow::bail!("the private cluster is not built yet")
+}
+
+struct Signals([Signal; 3]);
+
+/// Why a run ends before its job does.
+enum Stop {
+    Signal(SignalKind),
+    Timeout(Duration),
+    OutputFailed(String),
+}
+
+impl Signals {
+    const KINDS: [SignalKind; 3] =
+        [SignalKind::interrupt(), SignalKind::terminate(), SignalKind::hangup()];
+
+    fn new() -> anyhow::Result<Self> {
+        let [interrupt, terminate, hangup] = Self::KINDS;
+        // Under nohup, a hang-up is meant to change nothing.
+        let ignored = procfs::process::Process::myself()
+            .and_then(|process| process.status())
+            .map_or(0, |status| status.sigign);
+        let hangup =
+            if ignored & 1 << (hangup.as_raw_value() - 1) == 0 { hangup } else { terminate };
+        Ok(Self([signal(interrupt)?, signal(terminate)?, signal(hangup)?]))
+    }
+
+    async fn next(&mut self) -> SignalKind {
+        let [interrupt, terminate, hangup] = &mut self.0;
+        let index = tokio::select! {
+            biased;
+            _ = interrupt.recv() => 0,
+            _ = terminate.recv() => 1,
+            _ = hangup.recv() => 2,
+        };
+        // One SIGTERM may have reached two of them.
+        futures_util::FutureExt::now_or_never(hangup.recv());
+        Self::KINDS[index]
+    }
+}
+
+impl Stop {
+    fn reason(&self) -> String {
+        match self {
+            Self::Signal(kind) if *kind == SignalKind::interrupt() => "interrupted".to_owned(),
+            Self::Signal(kind) => format!("stopped by signal {}", kind.as_raw_value()),
+            Self::Timeout(limit) => {
+                format!("timed out after {}", human_duration(limit.as_millis() as Millis))
+            }
+            Self::OutputFailed(error) => format!("cannot write the job's output: {error}"),
+        }
+    }
+
+    fn exit_code(&self, application: Option<&ApplicationDetail>) -> u8 {
+        match self {
+            Self::Signal(kind) => 128 + kind.as_raw_value() as u8,
+            Self::OutputFailed(_) => 128 + SignalKind::pipe().as_raw_value() as u8,
+            Self::Timeout(_) if application.is_some_and(has_tasks) => KILLED,
+            Self::Timeout(_) => NOT_STARTED,
+        }
+    }
+}
+
+async fn supervise(
+    args: &Args,
+    cluster: &Cluster,
+    files: &[JobFile],
+    signals: &mut Signals,
+) -> anyhow::Result<u8> {
+    let console = Console::new(args.json);
+    let deadline = args.timeout.map(|limit| (limit, tokio::time::sleep(limit)));
+    let mut deadline = std::pin::pin!(async {
+        let Some((limit, deadline)) = deadline else { return std::future::pending().await };
+        deadline.await;
+        limit
+    });
+    let mut next_stop = async || {
+        tokio::select! {
+            kind = signals.next() => Stop::Signal(kind),
+            limit = &mut deadline => Stop::Timeout(limit),
+            error = console.failed() => Stop::OutputFailed(error),
+        }
+    };
+
+    let submission = tokio::select! {
+        submission = submit::prepare(args, cluster, files, &console) => submission?,
+        stop = next_stop() => {
+            console.finish(&stop.reason());
+            return Ok(stop.exit_code(None));
+        }
+    };
+    // Not raced with a stop, which could then miss an application that is about to exist.
+    cluster.apps.submit(&submission).await.map_err(Cluster::explain)?;
+    let id = submission.id;
+    if args.detach {
+        console.finish("");
+        match args.json {
+            true => output::print_json(&status_json(&cluster.detail(id).await?))?,
+            false => output::print(&format!("{id}\n"))?,
+        }
+        return Ok(0);
+    }
+
+    let mut job = std::pin::pin!(watch::until_end(args, cluster, id, &console));
+    let (application, code, message) = tokio::select! {
+        biased;
+        stop = next_stop() => {
+            let end = async {
+                timeout(STOP_TIME, cluster.kill(id, &stop.reason())).await??;
+                anyhow::Ok(timeout(STOP_TIME, &mut job).await.ok().and_then(Result::ok))
+            };
+            let ended = tokio::select! {
+                ended = end => ended,
+                _ = signals.next() => Err(anyhow::anyhow!("stopped waiting")),
+            };
+            let message = match &ended {
+                Ok(_) => format!("{}; killed {id}", stop.reason()),
+                Err(error) => format!("{}; {id} may still run ({error}), so use `keddah app kill {id}`", stop.reason()),
+            };
+            let application = ended.unwrap_or_default();
+            let code = stop.exit_code(application.as_ref());
+            (application, code, message)
+        }
+        application = &mut job => {
+            let application = application?;
+            let (code, message) = conclude(&application);
+            (Some(application), code, message)
+        }
+    };
+    console.finish(&message);
+    if let Some(application) = application.filter(|_| args.json) {
+        output::print_json(&status_json(&application))?;
+    }
+    Ok(code)
+}
+
+fn has_tasks(application: &ApplicationDetail) -> bool {
+    application.containers.iter().any(|container| !container.is_master)
+}
+
+/// The exit code and the last word, if any.
+fn conclude(application: &ApplicationDetail) -> (u8, String) {
+    let report = &application.report;
+    if report.final_status == FinalStatus::Succeeded {
+        return (0, String::new());
+    }
+    let blamed = named_container(&report.diagnostics).and_then(|id| {
+        application.containers.iter().find(|it| it.report.id == id && !it.is_master)
+    });
+    let said = report.diagnostics.trim();
+    let Some(task) = blamed else {
+        let code = if has_tasks(application) { KILLED } else { NOT_STARTED };
+        return (code, format!("{} {}: {said}", report.id, report.standing()));
+    };
+    match task.report.exit_code {
+        ExitCode(code @ 1..=255) => (code as u8, said.to_owned()),
+        // Released by the AM, because the node refused to start it.
+        ExitCode::ABORTED if said.contains(&ExitCode::LAUNCH_FAILED.meaning()) => {
+            (NOT_STARTED, said.to_owned())
+        }
+        ExitCode::EXCEEDED_PMEM => {
+            (KILLED, format!("{said}\n{}", Verdict::of_container(task).next_step))
+        }
+        code if code.is_kill_reason() => (KILLED, said.to_owned()),
+        _ => (NOT_STARTED, said.to_owned()),
+    }
+}

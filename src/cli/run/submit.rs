@@ -1,0 +1,118 @@
+use std::collections::BTreeMap;
+
+use anyhow::{Context, ensure};
+
+use super::{Args, Console};
+use crate::client::{Cluster, Job, JobFile};
+use crate::config::RmPort;
+use crate::config::keys::client::RUN_MASTER_MEMORY;
+use crate::model::*;
+use crate::storage;
+
+/// Ships the files and returns what to submit.
+pub async fn prepare(
+    args: &Args,
+    cluster: &Cluster,
+    files: &[JobFile],
+    console: &Console,
+) -> anyhow::Result<Submission> {
+    let is_stock = cluster.overview().await.map_err(Cluster::explain)?.is_none();
+    let NewApplication { id, maximum_allocation } =
+        cluster.apps.new_application(&()).await.map_err(Cluster::explain)?;
+    let resource = Resource::new(args.memory, args.vcores);
+    let master_resource = Resource::new(cluster.config.get(&RUN_MASTER_MEMORY)?, 1);
+    let nodes = cluster
+        .apps
+        .nodes(&vec![NodeState::Running, NodeState::Unhealthy])
+        .await
+        .map_err(Cluster::explain)?;
+    check_size(&resource, &master_resource, &maximum_allocation, &nodes)?;
+
+    let transfer = console.transfer();
+    let mut resources = BTreeMap::new();
+    for file in files {
+        resources.insert(file.link.clone(), file.publish(cluster, id, is_stock, &transfer).await?);
+    }
+    // A stock node has no keddah to lend, so where there may be one the client sends its own.
+    let binary = if is_stock
+        && storage::Settings::from_config(&cluster.config)?.locate("/")?.scheme != "file"
+    {
+        let own = std::env::current_exe()?;
+        let own = JobFile::open(
+            own.to_str().context("the path of keddah is not UTF-8")?,
+            ResourceKind::File,
+        )?;
+        own.publish(cluster, id, is_stock, &transfer).await?
+    } else {
+        let url = ResourceUrl::node_binary();
+        LocalResource {
+            url,
+            size: 0,
+            timestamp: 0,
+            kind: ResourceKind::File,
+            visibility: Visibility::Public,
+            pattern: None,
+        }
+    };
+
+    let program = args.program();
+    let mut task = program.launch_context(resources);
+    let isolation = [("KEDDAH_ISOLATION", &args.isolation), ("KEDDAH_NETWORK", &args.network)];
+    task.environment.extend(
+        isolation.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value.clone()?))),
+    );
+    let job = Job {
+        task,
+        program_name: program.name(),
+        count: args.count,
+        resource,
+        retries: args.retries,
+        scheduler_addresses: cluster
+            .config
+            .rm_addresses(RmPort::Scheduler)?
+            .iter()
+            .map(ToString::to_string)
+            .collect(),
+    };
+    let own_name = || job.program_name.rsplit('/').next().unwrap_or_default().to_owned();
+    // The ResourceManager keeps the limit if this command dies; while it lives, its own comes first.
+    let grace = if args.detach { 0 } else { 5 };
+    Ok(Submission {
+        name: args.name.clone().unwrap_or_else(own_name),
+        queue: args.queue.clone(),
+        max_attempts: 1,
+        application_type: "KEDDAH".to_owned(),
+        lifetime_seconds: args.timeout.map(|limit| limit.as_secs_f64().ceil() as i64 + grace),
+        ..Submission::new(id, job.master_context(&program, binary), master_resource)
+    })
+}
+
+fn check_size(
+    task: &Resource,
+    master: &Resource,
+    maximum: &Resource,
+    nodes: &[NodeReport],
+) -> anyhow::Result<()> {
+    let advice = "ask for less with --memory or --vcores";
+    if let Some(largest) = nodes.iter().map(|node| &node.capacity).max() {
+        let fits = |node: &NodeReport| {
+            task.memory_mb <= node.capacity.memory_mb && task.vcores <= node.capacity.vcores
+        };
+        ensure!(
+            nodes.iter().any(fits),
+            "a task of {task} is larger than any node (the largest has {largest}); {advice}"
+        );
+        ensure!(
+            nodes.len() > 1 || task.memory_mb + master.memory_mb <= largest.memory_mb,
+            "a task of {} MB does not fit beside its ApplicationMaster's {} MB on the only node, which has {} MB; {advice}",
+            task.memory_mb,
+            master.memory_mb,
+            largest.memory_mb
+        );
+    }
+    ensure!(
+        task.memory_mb <= maximum.memory_mb && task.vcores <= maximum.vcores,
+        "a task of {task} is larger than this cluster's maximum allocation of {maximum}; {advice}"
+    );
+    Ok(())
+}

@@ -1,0 +1,84 @@
+use std::collections::BTreeMap;
+use std::ffi::OsString;
+
+use serde::{Deserialize, Serialize};
+
+use super::shell;
+use crate::model::*;
+use crate::wire::Credentials;
+
+/// In the AM's credentials, which unlike its environment no page or log shows.
+const JOB_SECRET: &str = "keddah.job.1";
+const MASTER_BINARY: &str = "keddah";
+
+/// What each task runs, as the user gave it.
+pub struct Program {
+    /// Not empty.
+    pub arguments: Vec<OsString>,
+    pub variables: BTreeMap<OsString, OsString>,
+}
+
+impl Program {
+    pub fn name(&self) -> String {
+        self.arguments[0].to_string_lossy().into_owned()
+    }
+
+    pub fn launch_context(&self, resources: BTreeMap<String, LocalResource>) -> LaunchContext {
+        let (command, environment) = shell::launch_text(&self.arguments, &self.variables);
+        LaunchContext {
+            resources,
+            environment,
+            commands: vec![command],
+            ..LaunchContext::default()
+        }
+    }
+
+    fn summary(&self, resources: &BTreeMap<String, LocalResource>) -> LaunchSummary {
+        let text = |text: &OsString| text.to_string_lossy().into_owned();
+        LaunchSummary::of(&LaunchContext {
+            resources: resources.clone(),
+            environment: self
+                .variables
+                .iter()
+                .map(|(name, value)| (text(name), text(value)))
+                .collect(),
+            commands: vec![shell::display(&self.arguments)],
+            ..LaunchContext::default()
+        })
+    }
+}
+
+/// What `keddah run` tells the built-in AM, which may be of another version.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Job {
+    pub task: LaunchContext,
+    pub program_name: String,
+    pub count: u32,
+    pub resource: Resource,
+    pub retries: u32,
+    pub scheduler_addresses: Vec<String>,
+}
+
+impl Job {
+    /// Starts the built-in AM from `binary`.
+    pub fn master_context(&self, program: &Program, binary: LocalResource) -> LaunchContext {
+        let job = serde_json::to_vec(self).expect("a job has text keys");
+        let secrets = [(JOB_SECRET.to_owned(), job)].into();
+        let command =
+            format!(r#"exec ./{MASTER_BINARY} am 1>\"<LOG_DIR>/stdout\" 2>\"<LOG_DIR>/stderr\""#);
+        LaunchContext {
+            resources: [(MASTER_BINARY.to_owned(), binary)].into(),
+            credentials: Credentials { secrets, ..Credentials::default() }.encode(),
+            environment: [program.summary(&self.task.resources).into_task_variable()].into(),
+            commands: vec![command],
+            ..LaunchContext::default()
+        }
+    }
+
+    pub(super) fn from_credentials(credentials: &Credentials) -> anyhow::Result<Self> {
+        let job = credentials.secrets.get(JOB_SECRET).ok_or_else(|| {
+            anyhow::anyhow!("there is no job in the credentials; `keddah run` of the same version starts this command")
+        })?;
+        Ok(serde_json::from_slice(job)?)
+    }
+}

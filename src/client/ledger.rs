@@ -1,0 +1,67 @@
+//! A stock ResourceManager forgets finished containers. Under one, the built-in AM lists them at
+//! the end of the application's diagnostics.
+
+use crate::model::*;
+
+const HEADING: &str =
+    "\nContainers (id, node, its HTTP address, MB, vcores, start, end, exit code, cause):";
+/// A stock ResourceManager keeps 64 KB of diagnostics.
+const MAX_BYTES: usize = 56 << 10;
+const MAX_CAUSE_CHARACTERS: usize = 400;
+
+/// Failed containers come first, in case not all fit.
+pub fn append(diagnostics: &mut String, containers: &[ContainerReport]) {
+    diagnostics.push_str(HEADING);
+    let (succeeded, failed): (Vec<_>, Vec<_>) =
+        containers.iter().partition(|it| it.exit_code == ExitCode::SUCCESS);
+    for report in failed.into_iter().chain(succeeded) {
+        let ContainerReport {
+            id,
+            node,
+            node_http_url,
+            resource,
+            created_at,
+            finished_at,
+            exit_code,
+            ..
+        } = report;
+        let cause: String =
+            report.diagnostics.replace('\n', " ").chars().take(MAX_CAUSE_CHARACTERS).collect();
+        let line = format!(
+            "\n{id} {node} {node_http_url} {} {} {created_at} {finished_at} {exit_code} {cause}",
+            resource.memory_mb, resource.vcores
+        );
+        if diagnostics.len() + line.len() > MAX_BYTES {
+            return;
+        }
+        diagnostics.push_str(&line);
+    }
+}
+
+/// Removes the list from the diagnostics and returns it.
+pub fn take_from(application: &mut ApplicationReport) -> Vec<ContainerReport> {
+    let Some(start) = application.diagnostics.rfind(HEADING) else { return Vec::new() };
+    let ledger = application.diagnostics.split_off(start);
+    ledger
+        .lines()
+        .filter_map(parse)
+        .filter(|report| report.id.application() == application.id)
+        .collect()
+}
+
+fn parse(line: &str) -> Option<ContainerReport> {
+    let mut words = line.splitn(9, ' ');
+    Some(ContainerReport {
+        id: words.next()?.parse().ok()?,
+        node: words.next()?.parse().ok()?,
+        node_http_url: words.next()?.to_owned(),
+        resource: Resource::new(words.next()?.parse().ok()?, words.next()?.parse().ok()?),
+        created_at: words.next()?.parse().ok()?,
+        finished_at: words.next()?.parse().ok()?,
+        exit_code: ExitCode(words.next()?.parse().ok()?),
+        diagnostics: words.next().unwrap_or_default().to_owned(),
+        priority: 0,
+        log_url: String::new(),
+        state: ContainerState::Complete,
+    })
+}

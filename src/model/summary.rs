@@ -1,0 +1,64 @@
+use std::collections::BTreeMap;
+
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+use serde::{Deserialize, Serialize};
+
+use super::{LaunchContext, mask_secrets, mask_value};
+
+const TASK_VARIABLE: &str = "KEDDAH_TASK_SUMMARY";
+
+/// A launch context that is safe to show and to keep.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LaunchSummary {
+    pub command: String,
+    pub environment: BTreeMap<String, String>,
+    /// Source by link name.
+    pub resources: BTreeMap<String, String>,
+}
+
+impl LaunchSummary {
+    pub fn of(context: &LaunchContext) -> Self {
+        let variables = context.environment.iter();
+        let resources = context.resources.iter();
+        Self {
+            command: mask_secrets(&context.commands.join(" ")),
+            environment: variables
+                .map(|(name, value)| (name.clone(), mask_value(name, value)))
+                .collect(),
+            resources: resources
+                .map(|(link, source)| (link.clone(), mask_secrets(&source.url.to_string())))
+                .collect(),
+        }
+    }
+
+    /// A variable for an AM's environment that describes its tasks, shortened to fit one.
+    pub fn into_task_variable(self) -> (String, String) {
+        let shorten_all = |map: BTreeMap<String, String>| {
+            map.iter()
+                .take(32)
+                .map(|(name, value)| (shorten(name, 64), shorten(value, 128)))
+                .collect()
+        };
+        let short = Self {
+            command: shorten(&self.command, 2000),
+            environment: shorten_all(self.environment),
+            resources: shorten_all(self.resources),
+        };
+        let json = serde_json::to_vec(&short).expect("a summary has text keys");
+        (TASK_VARIABLE.to_owned(), BASE64_URL_SAFE_NO_PAD.encode(json))
+    }
+
+    /// What the AM says that its tasks run, if it is the built-in one.
+    pub fn tasks(&self) -> Option<Self> {
+        let json = BASE64_URL_SAFE_NO_PAD.decode(self.environment.get(TASK_VARIABLE)?).ok()?;
+        serde_json::from_slice(&json).ok()
+    }
+}
+
+/// At most `limit` characters, the last an ellipsis if any were dropped.
+pub fn shorten(text: &str, limit: usize) -> String {
+    if text.chars().nth(limit).is_none() {
+        return text.to_owned();
+    }
+    text.chars().take(limit.saturating_sub(1)).chain(['…']).collect()
+}

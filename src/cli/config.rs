@@ -1,8 +1,165 @@
+use std::collections::BTreeSet;
+use std::io::Write;
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use serde_json::{Value, json};
 
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`keddah config` is not built yet")
+use super::options::ConfigOptions;
+use crate::config::{Config, ConfigError, Finding, Kind, Origin, Role, Severity, keys};
+use crate::model::{mask_secrets, mask_value};
+
+/// Checks and explains the configuration
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(subcommand)]
+    action: Action,
+    #[command(flatten)]
+    config: ConfigOptions,
+    /// Print JSON
+    #[arg(long, global = true)]
+    json: bool,
+}
+
+#[derive(clap::Subcommand)]
+enum Action {
+    /// Finds wrong values, misspelt and ignored keys, and contradictions; exits 1 on errors
+    Check {
+        /// Check for one daemon only
+        #[arg(long)]
+        daemon: Option<Role>,
+    },
+    /// Prints each value and where it came from
+    Show {
+        /// Only keys that contain this; a whole name also prints the key's help
+        key: Option<String>,
+    },
+}
+
+pub fn run(args: Args) -> anyhow::Result<ExitCode> {
+    let (report, code) = match &args.action {
+        Action::Check { daemon } => check(&args, *daemon),
+        Action::Show { key } => (
+            show(&args.config.load()?, key.as_deref().unwrap_or(""), args.json)?,
+            ExitCode::SUCCESS,
+        ),
+    };
+    match std::io::stdout().write_all(report.as_bytes()) {
+        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(code),
+    }
+}
+
+fn check(args: &Args, role: Option<Role>) -> (String, ExitCode) {
+    let loaded = args.config.load();
+    let findings = match &loaded {
+        Ok(config) => findings(config, role),
+        Err(error) => vec![Severity::Error.of(error.clone())],
+    };
+    let count = |wanted: fn(Severity) -> bool| {
+        findings.iter().filter(|finding| wanted(finding.severity)).count()
+    };
+    let (errors, warnings) =
+        (count(Severity::is_error), count(|severity| severity == Severity::Warning));
+    let code = if errors == 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE };
+    if args.json {
+        let findings: Vec<Value> = findings.iter().map(finding_json).collect();
+        return (
+            format!(
+                "{:#}\n",
+                json!({ "errors": errors, "warnings": warnings, "findings": findings })
+            ),
+            code,
+        );
+    }
+    let lines = findings.iter().map(|Finding { severity, error }| {
+        format!("{severity}: {}\n", printable(&error.to_string()))
+    });
+    let plural =
+        |count: usize, noun: &str| format!("{count} {noun}{}", if count == 1 { "" } else { "s" });
+    let place = match loaded.as_ref().map(Config::directory) {
+        Ok(Some(directory)) => format!(" in {}", directory.display()),
+        Ok(None) => ", with no configuration directory".to_owned(),
+        Err(_) => String::new(),
+    };
+    let summary =
+        format!("{} and {}{place}\n", plural(errors, "error"), plural(warnings, "warning"));
+    (lines.chain([summary]).collect(), code)
+}
+
+fn findings(config: &Config, role: Option<Role>) -> Vec<Finding> {
+    config.check(role)
+}
+
+fn finding_json(Finding { severity, error }: &Finding) -> Value {
+    let (file, line, problem) = match error {
+        ConfigError::Unreadable { path, problem } => (Some(path.to_string_lossy()), None, problem),
+        ConfigError::Malformed { origin, problem } | ConfigError::Value { origin, problem, .. } => {
+            match origin {
+                Origin::File { path, line } => (Some(path.to_string_lossy()), Some(line), problem),
+                _ => (None, None, problem),
+            }
+        }
+    };
+    json!({ "severity": severity, "key": error.key(), "file": file, "line": line, "message": problem })
+}
+
+#[derive(serde::Serialize)]
+struct Shown<'a> {
+    key: &'a str,
+    value: String,
+    origin: String,
+    /// Whether keddah reads the key.
+    used: bool,
+}
+
+fn show(config: &Config, wanted: &str, as_json: bool) -> anyhow::Result<String> {
+    config.validate()?;
+    let declared = keys::declarations().filter(|key| !key.is_family()).map(|key| key.name);
+    let mut names: BTreeSet<&str> = config.names_under("").collect();
+    declared.for_each(|name| _ = names.insert(name));
+    let is_whole_name = names.contains(wanted);
+    names.retain(|name| if is_whole_name { *name == wanted } else { name.contains(wanted) });
+    anyhow::ensure!(
+        !names.is_empty(),
+        "no key contains {wanted:?}; `keddah config show` lists them all"
+    );
+    let shown: Vec<Shown> = names.into_iter().map(|name| describe(config, name)).collect();
+    if as_json {
+        return Ok(serde_json::to_string_pretty(&shown)? + "\n");
+    }
+    let mut report = String::new();
+    for Shown { key, value, origin, used } in shown {
+        let unused = if used { "" } else { ", not used" };
+        report += &(printable(&format!("{key} = {value}  ({origin}{unused})")) + "\n");
+    }
+    if let Some(key) = keys::declaration_of(wanted).filter(|_| is_whole_name) {
+        let default = if key.default.is_empty() { "none" } else { key.default };
+        let applied = if key.reloadable { "a reload" } else { "a restart" };
+        report += &format!(
+            "\n{}\nValue: {}. Default: {default}. A change takes {applied}.\n",
+            key.help.trim(),
+            (key.describe)()
+        );
+    }
+    Ok(report)
+}
+
+fn describe<'a>(config: &Config, key: &'a str) -> Shown<'a> {
+    let declaration = keys::declaration_of(key);
+    // A key that we do not read may hold variables that only its own reader can resolve.
+    let written =
+        || config.pairs().find(|(name, _)| *name == key).map(|(_, value)| value.to_owned());
+    let text = config.text(key).ok().or_else(written).unwrap_or_default();
+    let text = if key.contains("acl") && !text.contains('\n') { &text } else { text.trim() };
+    // A time or a path is no secret, though its key may speak of tokens.
+    let may_be_secret =
+        !text.is_empty() && declaration.is_none_or(|key| (key.describe)() == String::describe());
+    let value = if may_be_secret { mask_value(key, text) } else { mask_secrets(text) };
+    Shown { key, value, origin: config.origin(key).to_string(), used: declaration.is_some() }
+}
+
+/// Keeps a value on one line, and out of the terminal's control.
+fn printable(text: &str) -> String {
+    let lines: Vec<&str> = text.lines().map(str::trim).collect();
+    lines.join(" ").replace(char::is_control, "\u{fffd}")
 }

@@ -161,23 +161,37 @@ impl<K: Kind> Kind for Vec<K> {
     }
 }
 
+/// A value that can be held against bounds.
+pub trait Magnitude {
+    fn magnitude(&self) -> f64;
+}
+
+macro_rules! magnitudes {
+    ($($number:ty),*) => {$(
+        impl Magnitude for $number {
+            fn magnitude(&self) -> f64 {
+                *self as f64
+            }
+        }
+    )*};
+}
+
+magnitudes!(u16, u32, u64, usize, i32, i64, f64);
+
 /// A number of kind `K` from `MIN` to `MAX`.
 pub struct Within<K, const MIN: i64, const MAX: i64>(PhantomData<K>);
 
-impl<K: Kind, const MIN: i64, const MAX: i64> Kind for Within<K, MIN, MAX> {
+impl<K: Kind<Value: Magnitude>, const MIN: i64, const MAX: i64> Kind for Within<K, MIN, MAX> {
     type Value = K::Value;
     const IS_AMOUNT: bool = true;
 
     fn describe() -> String {
-        format!("a number from {MIN} to {MAX}")
+        format!("{}, from {MIN} to {MAX}", K::describe())
     }
 
     fn parse(text: &str) -> Result<K::Value, String> {
-        let number = integer(text).map(|number| number as f64).or_else(|| f64::parse(text).ok());
-        match number {
-            Some(number) if (MIN as f64..=MAX as f64).contains(&number) => K::parse(text),
-            _ => Err(expected::<Self>(text)),
-        }
+        let in_range = |value: &K::Value| (MIN as f64..=MAX as f64).contains(&value.magnitude());
+        K::parse(text).ok().filter(in_range).ok_or_else(|| expected::<Self>(text))
     }
 }
 

@@ -1,11 +1,16 @@
 //! Configuration in Hadoop's vocabulary: declared keys, read from site files and `-D` options.
 
 mod address;
+mod check;
 #[macro_use]
 mod key;
 pub mod keys;
 pub mod kinds;
+#[cfg(test)]
+mod reference;
 mod renamed;
+#[cfg(test)]
+mod tests;
 mod variables;
 mod xml;
 
@@ -15,6 +20,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 pub use address::{HostPort, RmPort};
+pub use check::{Finding, Role, Severity};
 pub use key::{Declaration, Key};
 pub use kinds::Kind;
 pub(crate) use kinds::choices;
@@ -62,6 +68,15 @@ pub enum ConfigError {
     Malformed { origin: Origin, problem: String },
     #[error("{origin}: {key}: {problem}")]
     Value { origin: Origin, key: String, problem: String },
+}
+
+impl ConfigError {
+    pub fn key(&self) -> Option<&str> {
+        match self {
+            Self::Value { key, .. } => Some(key),
+            _ => None,
+        }
+    }
 }
 
 /// One `property` element or `-D` option.
@@ -211,6 +226,11 @@ impl Config {
             })
         };
         names.into_iter().filter(needs_restart).map(str::to_owned).collect()
+    }
+
+    /// A key's value, set or default, with its variables expanded.
+    pub fn text(&self, name: &str) -> Result<String, ConfigError> {
+        self.expanded(name, keys::declaration_of(name).map_or("", |key| key.default))
     }
 
     fn validate_key(&self, name: &str) -> Result<(), ConfigError> {

@@ -273,7 +273,7 @@ async fn print_aggregated(
     let (config, user) = (cluster.config.clone(), cluster.user.clone());
     let read = move || {
         let (args, mut found) = (&printer.args, BTreeMap::new());
-        let mut visit = |id, name: &str, _, contents: &mut dyn io::Read| {
+        let mut visit = |id, name: &str, _: u64, contents: &mut dyn io::Read| {
             if printed.contains(&id) || !args.wants_container(id) {
                 return io::Result::Ok(());
             }

@@ -1,8 +1,45 @@
 use std::process::ExitCode;
 
-#[derive(clap::Args)]
-pub struct Args {}
+use anyhow::Result;
 
-pub fn run(_: Args) -> anyhow::Result<ExitCode> {
-    anyhow::bail!("`keddah resourcemanager` is not built yet")
+use super::options::ConfigOptions;
+use super::service::{Daemon, run_daemon};
+use crate::config::Config;
+use crate::rm::ResourceManager;
+
+/// Run the ResourceManager, which shares the nodes among applications
+///
+/// SIGHUP reloads queues, limits and host lists. SIGTERM stops it and leaves containers running.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:
+  keddah resourcemanager
+  keddah resourcemanager --conf /etc/keddah -D keddah.resourcemanager.state-dir=/var/lib/keddah/rm")]
+pub struct Args {
+    #[command(flatten)]
+    config: ConfigOptions,
+}
+
+impl Daemon for ResourceManager {
+    async fn reload(&self, config: &Config) -> Result<()> {
+        ResourceManager::reload(self, config)
+    }
+
+    async fn prove_alive(&self) {
+        ResourceManager::prove_alive(self);
+    }
+
+    async fn stop(self) {
+        ResourceManager::stop(self).await;
+    }
+}
+
+pub fn run(args: Args) -> Result<ExitCode> {
+    run_daemon(&args.config, async |config| {
+        config.validate()?;
+        let manager = ResourceManager::start(config).await?;
+        for (key, address) in manager.addresses() {
+            tracing::info!("listening on {address} ({key})");
+        }
+        Ok(manager)
+    })
 }

@@ -49,6 +49,7 @@ mod staging;
 mod summary;
 mod time;
 mod token;
+mod user_token;
 mod verdict;
 
 pub use aggregation::*;
@@ -68,4 +69,5 @@ pub use staging::*;
 pub use summary::*;
 pub use time::*;
 pub use token::*;
+pub use user_token::*;
 pub use verdict::*;

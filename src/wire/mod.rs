@@ -8,6 +8,7 @@ mod peer;
 mod protobuf;
 mod protocols;
 mod schema;
+mod secret;
 pub mod tokens;
 pub mod writable;
 
@@ -18,3 +19,4 @@ pub use listen::accept_connections;
 pub use peer::{LocalUser, Peer};
 pub use protobuf::Malformed;
 pub use protocols::*;
+pub use secret::{ClusterSecret, NodeLink};

@@ -198,3 +198,12 @@ protocol! {
         "readStaged" fn read_staged(StagedRead as Plain) -> Vec<u8> as Wrapped;
     }
 }
+
+protocol! {
+    /// Beside [`ClientProtocol`].
+    TokenProtocol, TokenClient, user_tokens, "keddah.Tokens" {
+        "issue" fn issue_token(TokenRequest as Json) -> IssuedToken as Json;
+        "revoke" fn revoke_token(u64 as Json) -> () as Json;
+        "list" fn list_tokens(() as Json) -> Vec<UserTokenInfo> as Json;
+    }
+}

@@ -1,0 +1,135 @@
+//! One application: its record, and what lasts only as long as this run.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use super::records::{ApplicationRecord, AttemptRecord, ContainerRecord};
+use crate::config::Kind;
+use crate::config::kinds::AccessList;
+use crate::model::{
+    Allocation, ApplicationId, AttemptId, ContainerId, LaunchContext, LogAggregationStatus, Millis,
+    NodeId, Resource, TimelineEvent, UpdateKind,
+};
+use crate::rm::acl::Principal;
+use crate::rm::scheduler::Grant;
+
+const MOST_TIMELINE_EVENTS: usize = 200;
+
+/// A registered master, and the news that it has not fetched yet.
+#[derive(Default)]
+pub struct Session {
+    pub last_reply: Allocation,
+    pub granted: BTreeMap<ContainerId, Grant>,
+    pub resized: BTreeMap<ContainerId, UpdateKind>,
+    pub changed_nodes: BTreeSet<NodeId>,
+    pub has_new_warnings: bool,
+    /// The id of the key that signed the NM token it has for each node.
+    pub node_tokens: BTreeMap<NodeId, i32>,
+    pub master_key_sent: Option<i32>,
+}
+
+pub struct Application {
+    pub record: ApplicationRecord,
+    /// Kept until no further attempt can need it.
+    pub context: Option<LaunchContext>,
+    pub containers: BTreeMap<ContainerId, ContainerRecord>,
+    pub live: BTreeSet<ContainerId>,
+    /// Ended, but not yet acknowledged by a master.
+    pub undelivered: BTreeSet<ContainerId>,
+    /// Ended and delivered, oldest first.
+    pub past: VecDeque<ContainerId>,
+    /// Those that hold something of it.
+    pub nodes: BTreeSet<NodeId>,
+    pub logs: BTreeMap<NodeId, LogAggregationStatus>,
+    /// Sizes that fit only as asked. Remembered, so that every row of an ask finds the same entry.
+    pub unrounded: BTreeSet<Resource>,
+    pub session: Option<Session>,
+    pub master_heard_at: Millis,
+    pub progress: f32,
+    pub revision: u64,
+    /// Whether it is over and its nodes have been told.
+    pub concluded: bool,
+    pub in_history: bool,
+}
+
+impl Application {
+    pub fn new(record: ApplicationRecord, context: Option<LaunchContext>, now: Millis) -> Self {
+        Self {
+            record,
+            context,
+            containers: BTreeMap::new(),
+            live: BTreeSet::new(),
+            undelivered: BTreeSet::new(),
+            past: VecDeque::new(),
+            nodes: BTreeSet::new(),
+            logs: BTreeMap::new(),
+            unrounded: BTreeSet::new(),
+            session: None,
+            master_heard_at: now,
+            progress: 0.0,
+            revision: 0,
+            concluded: false,
+            in_history: false,
+        }
+    }
+
+    pub fn id(&self) -> ApplicationId {
+        self.record.submission.id
+    }
+
+    pub fn is_final(&self) -> bool {
+        self.record.state.is_final()
+    }
+
+    pub fn attempt(&self) -> Option<&AttemptRecord> {
+        self.record.attempts.last()
+    }
+
+    pub fn change_attempt(&mut self, change: impl FnOnce(&mut AttemptRecord)) {
+        self.record.attempts.last_mut().map(change);
+    }
+
+    pub fn is_current(&self, attempt: AttemptId) -> bool {
+        self.attempt().is_some_and(|current| current.id == attempt)
+    }
+
+    /// Whether a master is still to hear about this container.
+    pub fn follows(&self, container: &ContainerRecord) -> bool {
+        let is_kept =
+            self.record.submission.keep_containers || self.is_current(container.id.attempt);
+        is_kept && !container.is_master && !self.is_final()
+    }
+
+    pub fn note(&mut self, at: Millis, text: String) {
+        let timeline = &mut self.record.timeline;
+        if timeline.len() == MOST_TIMELINE_EVENTS {
+            timeline.remove(MOST_TIMELINE_EVENTS / 2);
+        }
+        timeline.push(TimelineEvent { at, text });
+    }
+
+    pub fn lets_view(&self, who: &Principal) -> bool {
+        self.lets_modify(who) || is_listed(who, &self.record.submission.master.view_acl)
+    }
+
+    pub fn lets_modify(&self, who: &Principal) -> bool {
+        who.is_admin
+            || who.name == self.record.user
+            || is_listed(who, &self.record.submission.master.modify_acl)
+    }
+}
+
+fn is_listed(who: &Principal, list: &Option<String>) -> bool {
+    list.as_deref()
+        .and_then(|text| AccessList::parse(text).ok())
+        .is_some_and(|list| who.is_on(&list))
+}
+
+/// At most about `limit` bytes of `text`: its start and its end, where causes usually are.
+pub fn abridge(text: &str, limit: usize) -> String {
+    if text.len() <= limit {
+        return text.to_owned();
+    }
+    let head = &text[..text.floor_char_boundary(limit / 2)];
+    let tail = &text[text.ceil_char_boundary(text.len() - limit / 2)..];
+    format!("{head} [...] {tail}")
+}

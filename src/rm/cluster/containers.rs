@@ -1,0 +1,357 @@
+//! The life of a container, from its grant until its master has heard of its end.
+
+use super::application::abridge;
+use super::records::{ContainerRecord, Ending, Phase, Write};
+use super::timers::Timer;
+use super::{Cluster, Topic, ending_kind};
+use crate::model::{
+    AmTokenId, ApplicationId, AttemptId, Container, ContainerId, ContainerTokenId, ContainerType,
+    ExecutionType, ExitCode, Millis, NmTokenId, NodeId, SignalCommand, SignalRequest, Token,
+};
+use crate::rm::acl::Principal;
+use crate::rm::scheduler::{Grant, Purpose};
+use crate::wire::{ErrorClass, RpcResult, tokens};
+
+const MOST_PAST_CONTAINERS: usize = 10_000;
+const LONGEST_DIAGNOSTICS: usize = 8 << 10;
+/// How long after the grace a node may take to report its preempted containers gone.
+const PREEMPTION_SLACK: Millis = 30_000;
+
+impl ContainerRecord {
+    pub fn awaits_start(&self) -> bool {
+        self.phase == Phase::Acquired && self.stop.is_none() && self.end.is_none()
+    }
+
+    /// Whether a later attempt could use it. One that was never started has no command.
+    pub fn is_worth_keeping(&self) -> bool {
+        !self.is_master && self.phase != Phase::Granted
+    }
+
+    pub fn http_address(&self) -> String {
+        format!("{}:{}", self.node.host, self.node_http_port)
+    }
+
+    pub fn without_token(&self) -> Container {
+        Container {
+            id: self.id,
+            node: self.node.clone(),
+            node_http_address: self.http_address(),
+            resource: self.resource.clone(),
+            priority: self.priority,
+            token: None,
+            execution_type: ExecutionType::Guaranteed,
+            allocation_request_id: self.request_id,
+            version: self.version,
+        }
+    }
+}
+
+impl Cluster {
+    pub(super) fn container(&self, id: ContainerId) -> Option<&ContainerRecord> {
+        self.applications.get(&id.application())?.containers.get(&id)
+    }
+
+    pub(super) fn live_container(&self, id: ContainerId) -> Option<&ContainerRecord> {
+        self.container(id).filter(|container| container.end.is_none())
+    }
+
+    /// The one way to change a container, because the store and the watchers must follow.
+    pub(super) fn change_container(
+        &mut self,
+        id: ContainerId,
+        change: impl FnOnce(&mut ContainerRecord),
+    ) {
+        let Some(application) = self.applications.get_mut(&id.application()) else { return };
+        let Some(container) = application.containers.get_mut(&id) else { return };
+        change(container);
+        application.revision += 1;
+        container.revision = application.revision;
+        self.effects.news.insert(Topic::Application(id.application()));
+        // Nobody outside knows of a mere grant, so a restart may forget it.
+        if self.policy.recovery && container.phase != Phase::Granted {
+            self.effects.writes.push(Write::Container(id, Some(Box::new(container.clone()))));
+        }
+    }
+
+    /// Enters a container that has not ended with its application and its node.
+    pub(super) fn track(&mut self, container: ContainerRecord) {
+        let id = container.id;
+        let Some(application) = self.applications.get_mut(&id.application()) else { return };
+        if let Some(node) = self.nodes.get_mut(&container.node) {
+            node.containers.insert(id);
+        }
+        application.live.insert(id);
+        application.containers.insert(id, container);
+    }
+
+    pub(super) fn on_grant(&mut self, grant: Grant) {
+        let (id, node, key) = (grant.container, grant.node.clone(), grant.key.clone());
+        if let Purpose::Growth(_) = key.purpose {
+            return self.on_grown(id, &key.size);
+        }
+        self.counters.allocated += 1;
+        self.track(ContainerRecord {
+            id,
+            node_http_port: self.nodes.get(&node).map_or(0, |node| node.record.http_port),
+            node,
+            resource: key.size,
+            priority: key.priority,
+            request_id: key.request_id,
+            label: grant.taken.label.clone(),
+            version: 0,
+            is_master: key.purpose == Purpose::Master,
+            created_at: self.now,
+            phase: Phase::Granted,
+            stop: None,
+            end: None,
+            delivered: false,
+            usage: Default::default(),
+            revision: 0,
+        });
+        self.change_container(id, |_| ());
+        if key.purpose == Purpose::Master {
+            self.launch_master(id);
+        } else {
+            self.tell_master(id.application(), |session| session.granted.extend([(id, grant)]));
+        }
+    }
+
+    /// Hands out a granted container, which must then be started in time.
+    pub(super) fn acquire(&mut self, id: ContainerId) -> Option<Container> {
+        self.live_container(id)?;
+        self.change_container(id, |container| container.phase = Phase::Acquired);
+        self.timers.set(Timer::Container(id), self.now + self.policy.allocation_expiry);
+        self.with_token(id)
+    }
+
+    pub(super) fn with_token(&self, id: ContainerId) -> Option<Container> {
+        let (container, application) =
+            (self.container(id)?, &self.applications[&id.application()].record);
+        let key = &self.record.keys.container.current;
+        let identifier = ContainerTokenId {
+            container: id,
+            node_address: container.node.to_string(),
+            user: application.user.clone(),
+            resource: container.resource.clone(),
+            expires_at: self.now + self.policy.allocation_expiry,
+            key_id: key.id,
+            rm_identifier: self.record.started_at,
+            priority: container.priority,
+            created_at: container.created_at,
+            log_aggregation: application.submission.log_aggregation.clone(),
+            label: container.label.clone(),
+            container_type: if container.is_master {
+                ContainerType::ApplicationMaster
+            } else {
+                ContainerType::Task
+            },
+            execution_type: ExecutionType::Guaranteed,
+            version: container.version,
+            allocation_request_id: container.request_id,
+            allocation_tags: Vec::new(),
+        };
+        let token = tokens::mint(&identifier, key, &identifier.node_address);
+        Some(Container { token: Some(token), ..container.without_token() })
+    }
+
+    pub(super) fn node_token(&self, attempt: AttemptId, user: &str, node: &NodeId) -> Token {
+        let key = &self.record.keys.node.current;
+        let identifier =
+            NmTokenId { attempt, node: node.clone(), user: user.to_owned(), key_id: key.id };
+        tokens::mint(&identifier, key, &node.to_string())
+    }
+
+    pub(super) fn master_token(&self, attempt: AttemptId) -> Token {
+        let key = self.record.keys.master.newest();
+        tokens::mint(&AmTokenId { attempt, key_id: key.id }, key, "")
+    }
+
+    /// Has a container stopped, with SIGTERM first if there is a `grace`. Its queue is refunded at
+    /// once, but its node only when the node says that it is gone.
+    pub(super) fn stop_container(
+        &mut self,
+        id: ContainerId,
+        code: ExitCode,
+        reason: &str,
+        grace: Millis,
+    ) {
+        let Some(container) = self.live_container(id) else { return };
+        if container.stop.as_ref().is_some_and(|stop| stop.at <= self.now) {
+            return;
+        }
+        let (node, at) = (container.node.clone(), self.now + grace);
+        if container.phase == Phase::Granted {
+            return self.withdraw_grant(id);
+        }
+        self.change_container(id, |container| {
+            container
+                .stop
+                .get_or_insert_with(|| Ending { at, code, diagnostics: reason.to_owned() })
+                .at = at;
+        });
+        self.scheduler.disown(&id);
+        if grace > 0 {
+            self.timers.set(Timer::Container(id), at);
+            let signal = SignalRequest { container: id, command: SignalCommand::GracefulShutdown };
+            self.order(&node, |orders| orders.signals.push(signal));
+        } else {
+            self.timers.cancel(&Timer::Container(id));
+            self.order(&node, |orders| orders.containers_to_clean_up.extend([id]));
+        }
+    }
+
+    pub(super) fn on_container_timer(&mut self, id: ContainerId) {
+        let Some(container) = self.live_container(id) else { return };
+        if container.stop.is_some() {
+            self.order(&container.node.clone(), |orders| {
+                orders.containers_to_clean_up.extend([id])
+            });
+        } else if container.phase == Phase::Acquired {
+            let seconds = self.policy.allocation_expiry as f64 / 1000.0;
+            let reason = format!("Container expired since it was unused for {seconds} s.");
+            self.stop_container(id, ExitCode::ABORTED, &reason, 0);
+        }
+    }
+
+    /// A node says that the container has ended. Where that was our doing, our reason is the cause.
+    pub(super) fn on_container_exit(&mut self, id: ContainerId, code: ExitCode, diagnostics: &str) {
+        let by_order = [ExitCode::KILLED_BY_RM, ExitCode::KILLED_AFTER_APPLICATION].contains(&code);
+        // After our SIGTERM even an exit code of 0 does not mean that the work is done.
+        let is_cause = |stop: &Ending| by_order || stop.code == ExitCode::PREEMPTED;
+        match self.live_container(id).and_then(|container| container.stop.clone()).filter(is_cause)
+        {
+            Some(stop) => self.end_container(id, stop.code, &stop.diagnostics),
+            None => self.end_container(id, code, diagnostics),
+        }
+    }
+
+    /// The container is gone, and nobody saw how.
+    pub(super) fn on_container_lost(&mut self, id: ContainerId, reason: &str) {
+        match self.live_container(id).and_then(|container| container.stop.clone()) {
+            Some(stop) => self.end_container(id, stop.code, &stop.diagnostics),
+            None => self.end_container(id, ExitCode::ABORTED, reason),
+        }
+    }
+
+    fn end_container(&mut self, id: ContainerId, code: ExitCode, diagnostics: &str) {
+        if self.container(id).is_some_and(|container| container.phase == Phase::Granted) {
+            return self.withdraw_grant(id);
+        }
+        let Some(application) = self.applications.get_mut(&id.application()) else { return };
+        if !application.live.remove(&id) {
+            return;
+        }
+        let container = &application.containers[&id];
+        let (is_master, is_followed) = (container.is_master, application.follows(container));
+        let held_for = self.now - container.created_at;
+        application.record.consumed.add(&container.resource, held_for);
+        if code == ExitCode::PREEMPTED {
+            application.record.preempted.add(&container.resource, held_for);
+        }
+        if let Some(node) = self.nodes.get_mut(&container.node) {
+            node.containers.remove(&id);
+        }
+        application.undelivered.insert(id);
+        let ending =
+            Ending { at: self.now, code, diagnostics: abridge(diagnostics, LONGEST_DIAGNOSTICS) };
+        self.change_container(id, |container| {
+            (container.end, container.stop) = (Some(ending.clone()), None)
+        });
+        *self.counters.ended.entry(ending_kind(code)).or_default() += 1;
+        self.timers.cancel(&Timer::Container(id));
+        self.scheduler.release(&id);
+        if is_followed {
+            self.effects.news.insert(Topic::Master(id.application()));
+        } else {
+            self.mark_delivered(id);
+        }
+        if is_master {
+            self.on_master_ended(id, &ending);
+        }
+        self.archive_if_empty(id.application());
+    }
+
+    /// A grant that ends before its master has fetched it is asked for again in silence, because
+    /// the master still counts on it.
+    fn withdraw_grant(&mut self, id: ContainerId) {
+        let Some(application) = self.applications.get_mut(&id.application()) else { return };
+        let Some(container) = application.containers.remove(&id) else { return };
+        application.live.remove(&id);
+        self.nodes.get_mut(&container.node).map(|node| node.containers.remove(&id));
+        self.scheduler.release(&id);
+        let grant = application.session.as_mut().and_then(|session| session.granted.remove(&id));
+        if let Some(Grant { key, taken, .. }) = grant.filter(|_| !application.is_final()) {
+            self.scheduler.ask_again(id.application(), &key, taken);
+        }
+    }
+
+    /// Lets the node forget the container, and in time forgets it here.
+    pub(super) fn mark_delivered(&mut self, id: ContainerId) {
+        let Some(application) = self.applications.get_mut(&id.application()) else { return };
+        if !application.undelivered.remove(&id) {
+            return;
+        }
+        if let Some(node) = self.nodes.get_mut(&application.containers[&id].node) {
+            node.forget(id);
+        }
+        application.past.push_back(id);
+        if application.past.len() > MOST_PAST_CONTAINERS {
+            // Failures are what people look for, so they stay a little longer.
+            let succeeded = |id: &ContainerId| {
+                application.containers[id]
+                    .end
+                    .as_ref()
+                    .is_some_and(|end| end.code == ExitCode::SUCCESS)
+            };
+            let oldest = application.past.iter().take(100).position(succeeded).unwrap_or(0);
+            if let Some(oldest) = application.past.remove(oldest) {
+                application.containers.remove(&oldest);
+                self.effects.writes.push(Write::Container(oldest, None));
+            }
+        }
+        self.change_container(id, |container| container.delivered = true);
+    }
+
+    pub(super) fn drop_undelivered(&mut self, id: ApplicationId) {
+        let undelivered =
+            self.applications.get(&id).map(|application| application.undelivered.clone());
+        undelivered.into_iter().flatten().for_each(|container| self.mark_delivered(container));
+    }
+
+    pub fn signal(&mut self, who: &Principal, request: SignalRequest) -> RpcResult<()> {
+        let id = request.container;
+        self.modifiable(who, id.application())?;
+        let not_running = || ErrorClass::ContainerNotFound.with(format!("{id} is not running"));
+        let node = self.live_container(id).ok_or_else(not_running)?.node.clone();
+        self.order(&node, |orders| {
+            orders.signals.retain(|earlier| *earlier != request);
+            orders.signals.push(request);
+        });
+        Ok(())
+    }
+
+    pub(super) fn preempt(&mut self) {
+        let Some(policy) = self.policy.preemption else { return };
+        self.allocate_room();
+        let earlier: Vec<ContainerId> = self.scheduler.warned().collect();
+        let due = self.scheduler.preempt(
+            self.now,
+            policy.notice,
+            self.now + policy.grace + PREEMPTION_SLACK,
+        );
+        let fresh: Vec<_> =
+            self.scheduler.warned().filter(|id| earlier.binary_search(id).is_err()).collect();
+        for id in fresh {
+            self.tell_master(id.application(), |session| session.has_new_warnings = true);
+        }
+        for (id, queue) in due {
+            let path = &self.scheduler.tree()[queue].path;
+            // Spark and MapReduce go by the exit code; people look for Hadoop's words.
+            let reason = format!(
+                "Container preempted by scheduler, to give queue {path} its guarantee back."
+            );
+            tracing::info!(container = %id, queue = path, "preempting");
+            self.stop_container(id, ExitCode::PREEMPTED, &reason, policy.grace);
+        }
+    }
+}

@@ -1,0 +1,209 @@
+//! Applications, attempts, containers and nodes. Pure: a call and the time go in, a reply and
+//! effects come out. Whoever drives it stores the writes before it lets a reply or a launch out.
+
+mod application;
+mod attempts;
+mod containers;
+mod decommission;
+mod heartbeat;
+mod masters;
+mod nodes;
+mod queue_reports;
+pub mod records;
+mod recovery;
+mod reports;
+mod resizing;
+mod sizing;
+mod submission;
+mod timers;
+mod user_tokens;
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+pub use application::abridge;
+
+use super::scheduler::{QueueTree, Scheduler};
+use super::settings::Policy;
+use crate::model::{ApplicationId, ContainerId, ExitCode, Millis, NodeId, StartRequest, Token};
+use crate::wire::{ErrorClass, RpcError, RpcResult};
+use application::Application;
+use nodes::Node;
+use records::{ClusterRecord, UserTokenRecord, Write};
+use timers::{Timer, Timers};
+
+/// Something that a long poll can wait for.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Topic {
+    Application(ApplicationId),
+    Master(ApplicationId),
+    Node(NodeId),
+}
+
+/// An ApplicationMaster to start. A failure goes to [`Cluster::launch_failed`].
+#[derive(Clone, Debug)]
+pub struct Launch {
+    pub container: ContainerId,
+    pub node: NodeId,
+    pub node_token: Token,
+    pub request: StartRequest,
+}
+
+#[derive(Default)]
+pub struct Effects {
+    pub writes: Vec<Write>,
+    pub launches: Vec<Launch>,
+    pub news: BTreeSet<Topic>,
+}
+
+/// Totals since this run began.
+#[derive(Clone, Debug, Default)]
+pub struct Counters {
+    pub submitted: u64,
+    pub finished: u64,
+    pub failed: u64,
+    pub killed: u64,
+    pub heartbeats: u64,
+    pub allocated: u64,
+    pub ended: BTreeMap<&'static str, u64>,
+}
+
+pub struct Cluster {
+    now: Millis,
+    policy: Policy,
+    record: ClusterRecord,
+    scheduler: Scheduler,
+    ids_issued: i32,
+    applications: BTreeMap<ApplicationId, Application>,
+    /// Applications of which nothing runs any more, oldest first.
+    history: VecDeque<ApplicationId>,
+    /// The size of all launch contexts held.
+    context_bytes: usize,
+    nodes: BTreeMap<NodeId, Node>,
+    user_tokens: BTreeMap<Vec<u8>, UserTokenRecord>,
+    timers: Timers,
+    counters: Counters,
+    effects: Effects,
+}
+
+impl Cluster {
+    /// Makes one call at the time `now`, and then hands out whatever room there is.
+    pub fn step<T>(&mut self, now: Millis, call: impl FnOnce(&mut Self) -> T) -> (T, Effects) {
+        self.now = now;
+        while let Some(timer) = self.timers.take_due(now) {
+            self.on_timer(timer);
+        }
+        let reply = call(self);
+        self.allocate_room();
+        if let Some(preemption) = &self.policy.preemption
+            && self.scheduler.is_contended()
+            && !self.timers.is_set(&Timer::Preemption)
+        {
+            self.timers.set(Timer::Preemption, now + preemption.interval);
+        }
+        (reply, std::mem::take(&mut self.effects))
+    }
+
+    /// When a step is needed even if no call comes.
+    pub fn next_deadline(&self) -> Option<Millis> {
+        self.timers.next().into_iter().chain(self.scheduler.next_deadline()).min()
+    }
+
+    fn allocate_room(&mut self) {
+        for grant in self.scheduler.schedule(self.now) {
+            self.on_grant(grant);
+        }
+    }
+
+    fn on_timer(&mut self, timer: Timer) {
+        match timer {
+            Timer::Node(node) => self.on_node_timer(&node),
+            Timer::Drain(node) => self.on_drain_deadline(&node),
+            Timer::Master(application) => self.on_master_timer(application),
+            Timer::Lifetime(application) => self.on_lifetime_over(application),
+            Timer::Container(container) => self.on_container_timer(container),
+            Timer::Preemption => self.preempt(),
+            Timer::Keys => {
+                self.record.keys.advance(self.now);
+                self.save_cluster();
+                self.arm_keys();
+            }
+        }
+    }
+
+    fn arm_keys(&mut self) {
+        let spread = self.policy.node_expiry.max(self.policy.master_expiry) * 3 / 2;
+        self.timers.set(Timer::Keys, self.record.keys.due(self.policy.key_interval, spread));
+    }
+
+    /// Takes new settings and queues, or else changes nothing.
+    pub fn reconfigure(&mut self, policy: Policy, tree: QueueTree) -> Result<(), String> {
+        self.scheduler.reconfigure(tree, policy.reservation_patience)?;
+        self.policy = policy;
+        self.arm_keys();
+        self.trim_history();
+        Ok(())
+    }
+
+    pub fn policy(&self) -> &Policy {
+        &self.policy
+    }
+
+    pub fn counters(&self) -> &Counters {
+        &self.counters
+    }
+
+    fn write(&mut self, write: Write) {
+        self.effects.writes.push(write);
+    }
+
+    fn save_cluster(&mut self) {
+        self.write(Write::Cluster(Box::new(self.record.clone())));
+    }
+
+    /// Stores the application's record and tells those who watch it.
+    fn save_application(&mut self, id: ApplicationId) {
+        let Some(application) = self.applications.get_mut(&id) else { return };
+        application.revision += 1;
+        self.effects
+            .writes
+            .push(Write::Application(id, Some(Box::new(application.record.clone()))));
+        self.effects.news.extend([Topic::Application(id), Topic::Master(id)]);
+    }
+
+    fn application(&self, id: ApplicationId) -> RpcResult<&Application> {
+        self.applications.get(&id).ok_or_else(|| unknown_application(id))
+    }
+
+    pub fn knows(&self, id: ApplicationId) -> bool {
+        self.applications.contains_key(&id)
+    }
+
+    /// The owner of an application of which something may still run.
+    pub fn active_owner(&self, id: ApplicationId) -> Option<&str> {
+        let application =
+            self.applications.get(&id).filter(|application| !application.concluded)?;
+        Some(&application.record.user)
+    }
+
+    /// Each such application, with its owner.
+    pub fn active_applications(&self) -> impl Iterator<Item = (ApplicationId, &str)> {
+        self.applications.keys().filter_map(|id| Some((*id, self.active_owner(*id)?)))
+    }
+}
+
+/// In Hadoop's own words, which some clients look for.
+fn unknown_application(id: ApplicationId) -> RpcError {
+    ErrorClass::ApplicationNotFound.with(format!("Application with id '{id}' doesn't exist in RM."))
+}
+
+/// A name for metrics, from a fixed set.
+fn ending_kind(code: ExitCode) -> &'static str {
+    match code {
+        ExitCode::SUCCESS => "succeeded",
+        ExitCode::ABORTED => "aborted",
+        ExitCode::PREEMPTED => "preempted",
+        ExitCode::EXCEEDED_PMEM | ExitCode::EXCEEDED_VMEM => "memory",
+        code if code.is_kill_reason() => "killed",
+        _ => "failed",
+    }
+}

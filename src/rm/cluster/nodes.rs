@@ -1,0 +1,277 @@
+//! Nodes joining, changing and going away.
+
+use std::collections::BTreeSet;
+
+use super::heartbeat::bounded;
+use super::records::{NodeRecord, Write};
+use super::sizing::{MOST_LABELS, names_problem};
+use super::timers::Timer;
+use super::{Cluster, Topic};
+use crate::model::{
+    ApplicationId, ContainerId, HADOOP_VERSION, HeartbeatReply, Millis, NodeAction, NodeHealth,
+    NodeId, NodeRegistration, NodeState, RegisterNode, SignalRequest, Utilization,
+};
+use crate::rm::hosts::Location;
+use crate::rm::scheduler::NodeSpec;
+
+const MOST_NODES: usize = 50_000;
+/// How long a node that has gone is still listed, and its size still counts as possible.
+const REMEMBERED_FOR: Millis = 24 * 3600 * 1000;
+
+/// What the next heartbeat will tell a node.
+#[derive(Default)]
+pub struct Orders {
+    pub containers_to_clean_up: BTreeSet<ContainerId>,
+    pub applications_to_clean_up: BTreeSet<ApplicationId>,
+    pub containers_to_update: BTreeSet<ContainerId>,
+    pub signals: Vec<SignalRequest>,
+    /// This alone is not worth an early heartbeat.
+    pub containers_to_forget: BTreeSet<ContainerId>,
+    /// Whether the next heartbeat should come at once.
+    pub urgent: bool,
+}
+
+pub struct Node {
+    pub record: NodeRecord,
+    /// `None` until it has registered with this run.
+    pub last_reply: Option<HeartbeatReply>,
+    pub heard_at: Millis,
+    pub health: NodeHealth,
+    pub containers_utilization: Utilization,
+    pub node_utilization: Utilization,
+    pub containers: BTreeSet<ContainerId>,
+    /// Containers that it runs though they should not exist; they take room until they are gone.
+    pub strays: BTreeSet<ContainerId>,
+    /// Unfinished ones that have left something there.
+    pub applications: BTreeSet<ApplicationId>,
+    pub orders: Orders,
+}
+
+impl Node {
+    pub fn new(record: NodeRecord, now: Millis) -> Self {
+        Self {
+            record,
+            last_reply: None,
+            heard_at: now,
+            health: NodeHealth { healthy: true, report: String::new(), checked_at: now },
+            containers_utilization: Utilization::default(),
+            node_utilization: Utilization::default(),
+            containers: BTreeSet::new(),
+            strays: BTreeSet::new(),
+            applications: BTreeSet::new(),
+            orders: Orders::default(),
+        }
+    }
+
+    pub fn state(&self) -> NodeState {
+        match self.record.gone {
+            Some(state) => state,
+            None if self.last_reply.is_none() => NodeState::New,
+            None if self.record.drain.is_some() => NodeState::Decommissioning,
+            None if !self.health.healthy => NodeState::Unhealthy,
+            None => NodeState::Running,
+        }
+    }
+
+    pub fn forget(&mut self, container: ContainerId) {
+        if self.last_reply.is_some() {
+            self.orders.containers_to_forget.insert(container);
+        }
+    }
+}
+
+impl Cluster {
+    /// Gives an order to a node that is registered. One that registers later gets it then.
+    pub(super) fn order(&mut self, id: &NodeId, give: impl FnOnce(&mut Orders)) {
+        if let Some(node) = self.nodes.get_mut(id).filter(|node| node.last_reply.is_some()) {
+            give(&mut node.orders);
+            node.orders.urgent = true;
+            self.effects.news.insert(Topic::Node(id.clone()));
+        }
+    }
+
+    pub(super) fn order_application_cleanup(&mut self, node: &NodeId, id: ApplicationId) {
+        self.nodes.get_mut(node).map(|node| node.applications.remove(&id));
+        self.order(node, |orders| orders.applications_to_clean_up.extend([id]));
+    }
+
+    /// Whether a heartbeat would now return something.
+    pub fn has_orders_for(&self, id: &NodeId) -> bool {
+        self.nodes.get(id).is_none_or(|node| node.last_reply.is_none() || node.orders.urgent)
+    }
+
+    /// The one way to change a node's record or state, because the scheduler, the store and the
+    /// masters must follow.
+    pub(super) fn change_node(&mut self, id: &NodeId, change: impl FnOnce(&mut Node)) {
+        let Some(node) = self.nodes.get_mut(id) else { return };
+        let (record, before) = (node.record.clone(), node.state());
+        change(node);
+        let state = node.state();
+        if node.record != record || before == NodeState::New {
+            self.effects.writes.push(Write::Node(id.clone(), Some(Box::new(node.record.clone()))));
+        }
+        let NodeRecord { rack, label, capacity, .. } = node.record.clone();
+        match state {
+            NodeState::Decommissioned => self.scheduler.remove_node(id),
+            _ => self.scheduler.set_node(
+                id,
+                NodeSpec { rack, label, capacity, usable: state == NodeState::Running },
+            ),
+        }
+        if state == before {
+            return;
+        }
+        tracing::info!(node = %id, %state, health = ?node.health.report, "node changed state");
+        if (before, state) != (NodeState::New, NodeState::Running) {
+            let masters =
+                self.applications.iter().filter(|(_, application)| application.session.is_some());
+            for application in masters.map(|(id, _)| *id).collect::<Vec<_>>() {
+                self.tell_master(application, |session| session.changed_nodes.extend([id.clone()]));
+            }
+        }
+    }
+
+    /// The one label among `labels`, or why they cannot be taken.
+    pub(super) fn single_label(&self, labels: &[String]) -> Result<String, String> {
+        let label = match labels {
+            [] => String::new(),
+            [label] => label.trim().to_owned(),
+            _ => return Err(format!("a node may have one label, not {}", labels.len())),
+        };
+        match names_problem([&label], &Default::default()) {
+            Some(problem) => Err(problem),
+            None if self.has_place_for_label(&label) => Ok(label),
+            None => Err(format!("{MOST_LABELS} labels are in use already")),
+        }
+    }
+
+    /// Returns the node's label.
+    fn examine_node(&self, request: &RegisterNode, address: &str) -> Result<String, String> {
+        let (id, minimum) = (&request.node, &self.policy.minimum_allocation);
+        if let Some(problem) = names_problem([&id.host, &request.version], &request.resource) {
+            return Err(problem);
+        }
+        let known = self.nodes.get(id);
+        let is_draining = known.is_some_and(|node| node.record.drain.is_some());
+        if let Some(problem) =
+            self.policy.hosts.objection(&id.host, address).filter(|_| !is_draining)
+        {
+            return Err(problem);
+        }
+        if request.resource.memory_mb < minimum.memory_mb
+            || request.resource.vcores < minimum.vcores
+        {
+            return Err(format!(
+                "it offers {}, less than the minimum allocation of {minimum}",
+                request.resource
+            ));
+        }
+        if known.is_none() && self.nodes.len() >= MOST_NODES {
+            return Err(format!("{MOST_NODES} nodes are known already"));
+        }
+        self.single_label(request.labels.as_deref().unwrap_or_default())
+    }
+
+    pub fn register_node(
+        &mut self,
+        request: &RegisterNode,
+        location: Location,
+    ) -> NodeRegistration {
+        let (id, now) = (&request.node, self.now);
+        let reply = NodeRegistration {
+            rm_identifier: self.record.started_at,
+            rm_version: HADOOP_VERSION.to_owned(),
+            ..NodeRegistration::default()
+        };
+        let label = match self.examine_node(request, &location.address) {
+            Ok(label) => label,
+            Err(problem) => {
+                let diagnostics = format!("the ResourceManager refuses this node: {problem}");
+                return NodeRegistration { action: NodeAction::Shutdown, diagnostics, ..reply };
+            }
+        };
+        let record = NodeRecord {
+            id: id.clone(),
+            http_port: request.http_port,
+            version: request.version.clone(),
+            address: location.address,
+            rack: location.rack,
+            label,
+            capacity: request.resource.clone(),
+            gone: None,
+            drain: self.nodes.get(id).and_then(|node| node.record.drain),
+        };
+        self.nodes.entry(id.clone()).or_insert_with(|| Node::new(record.clone(), now));
+        self.change_node(id, |node| {
+            (node.record, node.heard_at, node.orders) = (record, now, Orders::default());
+            node.last_reply = Some(HeartbeatReply::default());
+            node.health = request
+                .status
+                .as_ref()
+                .map_or(NodeHealth { healthy: true, ..NodeHealth::default() }, |status| {
+                    bounded(&status.health)
+                });
+        });
+        self.timers.set(Timer::Node(id.clone()), now + self.policy.node_expiry);
+        self.take_inventory(request);
+        NodeRegistration {
+            container_key: Some(self.record.keys.container.current.clone()),
+            nm_key: Some(self.record.keys.node.current.clone()),
+            labels_accepted: request.labels.is_some(),
+            ..reply
+        }
+    }
+
+    pub fn unregister_node(&mut self, id: &NodeId) {
+        let Some(node) = self.nodes.get(id).filter(|node| node.record.gone.is_none()) else {
+            return;
+        };
+        let state = if node.record.drain.is_some() {
+            NodeState::Decommissioned
+        } else {
+            NodeState::Shutdown
+        };
+        self.retire_node(id, state, &format!("Its node {id} was shut down."));
+    }
+
+    pub(super) fn on_node_timer(&mut self, id: &NodeId) {
+        let Some(node) = self.nodes.get(id) else { return };
+        let deadline = node.heard_at + self.policy.node_expiry;
+        if node.record.gone.is_some() {
+            self.nodes.remove(id);
+            self.scheduler.remove_node(id);
+            self.timers.cancel(&Timer::Drain(id.clone()));
+            self.write(Write::Node(id.clone(), None));
+        } else if deadline > self.now {
+            self.timers.set(Timer::Node(id.clone()), deadline);
+        } else {
+            let seconds = self.policy.node_expiry as f64 / 1000.0;
+            // Spark and MapReduce users know the first sentence from Hadoop.
+            let reason =
+                format!("Container released on a *lost* node. {id} was silent for {seconds} s.");
+            self.retire_node(id, NodeState::Lost, &reason);
+        }
+    }
+
+    /// Takes a node out of service, and ends its containers with `reason`.
+    pub(super) fn retire_node(&mut self, id: &NodeId, state: NodeState, reason: &str) {
+        let Some(node) = self.nodes.get_mut(id) else { return };
+        let (containers, strays) = (node.containers.clone(), std::mem::take(&mut node.strays));
+        for application in std::mem::take(&mut node.applications) {
+            self.applications.get_mut(&application).map(|application| application.nodes.remove(id));
+        }
+        (node.last_reply, node.orders) = (None, Orders::default());
+        containers.into_iter().for_each(|container| self.on_container_lost(container, reason));
+        strays.iter().for_each(|container| self.scheduler.release(container));
+        self.change_node(id, |node| {
+            node.record.gone = Some(state);
+            node.record.drain = node.record.drain.filter(|_| state == NodeState::Lost);
+        });
+        self.remember_gone_node(id);
+        self.effects.news.insert(Topic::Node(id.clone()));
+    }
+
+    pub(super) fn remember_gone_node(&mut self, id: &NodeId) {
+        self.timers.set(Timer::Node(id.clone()), self.now + REMEMBERED_FOR);
+    }
+}

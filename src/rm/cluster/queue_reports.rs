@@ -1,0 +1,211 @@
+//! Queues, nodes and the cluster, as clients see them.
+
+use std::collections::BTreeSet;
+
+use super::Cluster;
+use super::nodes::Node;
+use crate::model::{
+    ClusterOverview, NodeCounts, NodeReport, NodeState, QueueDetail, QueueInfo, QueueQuery,
+    QueueRight, QueueRights, QueueState, QueueStatistics, Resource,
+};
+use crate::rm::acl::Principal;
+use crate::rm::amount::Amount;
+use crate::rm::scheduler::{QueueIndex, ROOT};
+
+impl Cluster {
+    pub(super) fn node_report(&self, node: &Node) -> NodeReport {
+        let record = &node.record;
+        NodeReport {
+            id: record.id.clone(),
+            http_address: format!("{}:{}", record.id.host, record.http_port),
+            rack: record.rack.clone(),
+            used: self.scheduler.node(&record.id).map(|node| node.used.clone()).unwrap_or_default(),
+            capacity: record.capacity.clone(),
+            containers: (node.containers.len() + node.strays.len()) as u32,
+            state: node.state(),
+            health_report: node.health.report.clone(),
+            health_checked_at: node.health.checked_at,
+            labels: Some(record.label.clone())
+                .filter(|label| !label.is_empty())
+                .into_iter()
+                .collect(),
+            containers_utilization: node.containers_utilization,
+            node_utilization: node.node_utilization,
+            version: record.version.clone(),
+        }
+    }
+
+    pub fn node_reports(&self, states: &[NodeState]) -> Vec<NodeReport> {
+        let nodes =
+            self.nodes.values().filter(|node| states.is_empty() || states.contains(&node.state()));
+        nodes.map(|node| self.node_report(node)).collect()
+    }
+
+    pub fn node_counts(&self) -> NodeCounts {
+        let mut counts = NodeCounts::default();
+        for node in self.nodes.values() {
+            counts.total += u32::from(node.last_reply.is_some());
+            *match node.state() {
+                NodeState::New => continue,
+                NodeState::Running => &mut counts.active,
+                NodeState::Unhealthy => &mut counts.unhealthy,
+                NodeState::Decommissioned => &mut counts.decommissioned,
+                NodeState::Lost => &mut counts.lost,
+                NodeState::Rebooted => &mut counts.rebooted,
+                NodeState::Decommissioning => &mut counts.decommissioning,
+                NodeState::Shutdown => &mut counts.shutdown,
+            } += 1;
+        }
+        counts
+    }
+
+    pub fn resource_types(&self) -> Vec<String> {
+        let on_nodes = self.scheduler.total().custom.into_keys();
+        on_nodes
+            .chain(self.policy.resource_types.iter().cloned())
+            .collect::<BTreeSet<_>>()
+            .into_iter()
+            .collect()
+    }
+
+    fn queue_state(&self, queue: QueueIndex) -> QueueState {
+        match (self.scheduler.tree()[queue].stopped, self.scheduler.census(queue).applications) {
+            (false, _) => QueueState::Running,
+            (true, 0) => QueueState::Stopped,
+            (true, _) => QueueState::Draining,
+        }
+    }
+
+    fn queue_detail(&self, queue: QueueIndex) -> QueueDetail {
+        let (settings, census) = (&self.scheduler.tree()[queue], self.scheduler.census(queue));
+        let mut detail = QueueDetail {
+            path: settings.path.clone(),
+            state: self.queue_state(queue),
+            running_applications: census.running as u64,
+            waiting_applications: (census.applications - census.running) as u64,
+            children: settings.children.iter().map(|child| self.queue_detail(*child)).collect(),
+            ..QueueDetail::default()
+        };
+        let mut waiting = BTreeSet::new();
+        for (_, load) in
+            self.scheduler.loads(queue).filter(|(label, _)| settings.allows_label(label))
+        {
+            detail.guaranteed.grow(&load.entitlement.guarantee);
+            detail.maximum.grow(&load.entitlement.maximum);
+            detail.used.grow(&load.used);
+            detail.used_by_masters.grow(&load.masters);
+            detail.containers += load.containers as u64;
+            for (name, user) in
+                load.users.iter().filter(|(_, user)| user.used != Resource::default())
+            {
+                detail.used_by_user.entry(name.clone()).or_default().grow(&user.used);
+            }
+            waiting.extend(load.line.iter().map(|rank| rank.application));
+        }
+        for id in waiting {
+            let ((wanted, pending), (reservations, reserved)) =
+                (self.scheduler.wanted(id), self.scheduler.reserved(id));
+            detail.pending.grow(&pending);
+            detail.reserved.grow(&reserved);
+            detail.pending_containers += wanted;
+            detail.reserved_containers += reservations as u64;
+        }
+        for child in &detail.children {
+            detail.pending.grow(&child.pending);
+            detail.reserved.grow(&child.reserved);
+            detail.used_by_masters.grow(&child.used_by_masters);
+            detail.pending_containers += child.pending_containers;
+            detail.reserved_containers += child.reserved_containers;
+            for (name, used) in &child.used_by_user {
+                detail.used_by_user.entry(name.clone()).or_default().grow(used);
+            }
+        }
+        detail
+    }
+
+    pub fn overview(&self) -> ClusterOverview {
+        ClusterOverview {
+            id: self.record.started_at,
+            started_at: self.record.started_at,
+            capacity: self.scheduler.total(),
+            nodes: self.node_counts(),
+            applications_submitted: self.counters.submitted,
+            applications_completed: self.counters.finished,
+            applications_failed: self.counters.failed,
+            applications_killed: self.counters.killed,
+            root_queue: self.queue_detail(ROOT),
+        }
+    }
+
+    pub fn queue_info(&self, who: &Principal, query: &QueueQuery) -> Option<QueueInfo> {
+        let queue = self.scheduler.tree().find(&query.name)?;
+        Some(self.describe_queue(who, queue, &self.queue_detail(queue), query))
+    }
+
+    fn describe_queue(
+        &self,
+        who: &Principal,
+        queue: QueueIndex,
+        detail: &QueueDetail,
+        query: &QueueQuery,
+    ) -> QueueInfo {
+        let tree = self.scheduler.tree();
+        let (settings, (guaranteed_share, maximum_share)) =
+            (&tree[queue], self.scheduler.shares_of_parent(queue));
+        let deeper = QueueQuery {
+            with_children: query.recursive,
+            with_applications: false,
+            ..query.clone()
+        };
+        let children =
+            settings.children.iter().zip(&detail.children).filter(|_| query.with_children);
+        let is_inside =
+            |id: &&_| self.scheduler.queue_of(**id).is_some_and(|leaf| tree.is_within(leaf, queue));
+        let applications =
+            self.applications.keys().take_while(|_| query.with_applications).filter(is_inside);
+        QueueInfo {
+            name: settings.name().to_owned(),
+            guaranteed_share: guaranteed_share as f32,
+            maximum_share: maximum_share as f32,
+            used_share: tree.calculator.share(&detail.used, &detail.guaranteed) as f32,
+            state: detail.state,
+            children: children
+                .map(|(child, detail)| self.describe_queue(who, *child, detail, &deeper))
+                .collect(),
+            applications: applications
+                .filter_map(|id| self.application_report(who, *id).ok())
+                .collect(),
+            labels: settings
+                .labels
+                .as_ref()
+                .map_or(vec!["*".to_owned()], |labels| labels.iter().cloned().collect()),
+            default_label: settings.default_label.clone(),
+            preemption_disabled: self.policy.preemption.is_none() || !settings.preemptable,
+            path: settings.path.clone(),
+            statistics: QueueStatistics {
+                running_applications: detail.running_applications,
+                pending_applications: detail.waiting_applications,
+                allocated_mb: detail.used.memory_mb,
+                pending_mb: detail.pending.memory_mb,
+                allocated_vcores: detail.used.vcores.into(),
+                pending_vcores: detail.pending.vcores.into(),
+                allocated_containers: detail.containers,
+                pending_containers: detail.pending_containers,
+            },
+        }
+    }
+
+    pub fn queue_rights(&self, who: &Principal) -> Vec<QueueRights> {
+        let tree = self.scheduler.tree();
+        let rights = |queue| {
+            let held = [
+                (QueueRight::Submit, tree.may_submit(queue, who)),
+                (QueueRight::Administer, tree.may_administer(queue, who)),
+            ];
+            let rights =
+                held.into_iter().filter_map(|(right, is_held)| is_held.then_some(right)).collect();
+            QueueRights { queue: tree.short_name(queue).to_owned(), rights }
+        };
+        (0..tree.queues.len()).map(rights).collect()
+    }
+}

@@ -1,0 +1,177 @@
+//! What outlives a restart. A change to these types is a change of the state's format.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{
+    ApplicationId, ApplicationState, AttemptId, AttemptState, ContainerId, ContainerUsage,
+    ExitCode, FinalStatus, LaunchContext, LaunchSummary, LogAggregationStatus, Millis, NodeId,
+    NodeState, Resource, Submission, TimelineEvent, Token,
+};
+use crate::rm::signing::SigningKeys;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ClusterRecord {
+    /// Counts restarts.
+    pub epoch: i64,
+    /// Of this run; it is part of application ids and container tokens.
+    pub started_at: Millis,
+    pub keys: SigningKeys,
+    pub tokens_issued: u64,
+}
+
+/// Resources multiplied by the milliseconds for which they were held.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Consumption {
+    pub memory_mb_ms: u64,
+    pub vcore_ms: u64,
+}
+
+impl Consumption {
+    pub fn add(&mut self, size: &Resource, held_for: Millis) {
+        let held_for = held_for.max(0) as u64;
+        self.memory_mb_ms =
+            self.memory_mb_ms.saturating_add(size.memory_mb.saturating_mul(held_for));
+        self.vcore_ms = self.vcore_ms.saturating_add(held_for.saturating_mul(size.vcores.into()));
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ApplicationRecord {
+    /// Of the master's launch context only the access lists are left. The queue is a full path.
+    pub submission: Submission,
+    pub user: String,
+    pub priority: i32,
+    pub launch: LaunchSummary,
+    pub state: ApplicationState,
+    pub final_status: FinalStatus,
+    pub diagnostics: String,
+    pub submitted_at: Millis,
+    pub launched_at: Millis,
+    pub finished_at: Millis,
+    pub expires_at: Option<Millis>,
+    /// The latest ones.
+    pub attempts: Vec<AttemptRecord>,
+    /// When each attempt that counts against the limit failed.
+    pub failures: Vec<Millis>,
+    pub timeline: Vec<TimelineEvent>,
+    /// By containers that have ended.
+    pub consumed: Consumption,
+    pub preempted: Consumption,
+    /// Once every node has finished with the logs.
+    pub log_outcome: Option<LogAggregationStatus>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct AttemptRecord {
+    pub id: AttemptId,
+    pub state: AttemptState,
+    pub host: String,
+    pub rpc_port: i32,
+    pub tracking_url: String,
+    pub diagnostics: String,
+    pub master: Option<ContainerId>,
+    pub started_at: Millis,
+    pub finished_at: Millis,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    /// Its master has not been told yet.
+    Granted,
+    /// A token is out, but the node has not mentioned it.
+    Acquired,
+    /// The node lists it, or else it is over.
+    OnNode,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Ending {
+    pub at: Millis,
+    pub code: ExitCode,
+    pub diagnostics: String,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct ContainerRecord {
+    pub id: ContainerId,
+    pub node: NodeId,
+    pub node_http_port: u16,
+    pub resource: Resource,
+    pub priority: i32,
+    pub request_id: i64,
+    pub label: String,
+    pub version: i32,
+    pub is_master: bool,
+    pub created_at: Millis,
+    pub phase: Phase,
+    /// Why we want it to end, and from when by force.
+    pub stop: Option<Ending>,
+    pub end: Option<Ending>,
+    /// Whether its master has acknowledged the end, or has no use for it.
+    pub delivered: bool,
+    pub usage: ContainerUsage,
+    /// The application's revision at the last change.
+    #[serde(skip)]
+    pub revision: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeRecord {
+    pub id: NodeId,
+    pub http_port: u16,
+    pub version: String,
+    /// Where it connects from.
+    pub address: String,
+    pub rack: String,
+    pub label: String,
+    pub capacity: Resource,
+    /// Lost, shut down or decommissioned.
+    pub gone: Option<NodeState>,
+    pub drain: Option<Drain>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Drain {
+    pub deadline: Millis,
+    /// Whether the host lists asked for it, so that they can also call it off.
+    pub by_list: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UserTokenRecord {
+    pub id: u64,
+    pub user: String,
+    pub issued_by: String,
+    pub issued_at: Millis,
+    pub expires_at: Millis,
+    pub token: Token,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct LaunchRecord {
+    pub application: ApplicationId,
+    pub context: LaunchContext,
+}
+
+/// A change to the stored state. `None` deletes.
+#[derive(Clone, Debug)]
+pub enum Write {
+    Cluster(Box<ClusterRecord>),
+    Application(ApplicationId, Option<Box<ApplicationRecord>>),
+    Launch(ApplicationId, Option<Box<LaunchRecord>>),
+    Container(ContainerId, Option<Box<ContainerRecord>>),
+    Node(NodeId, Option<Box<NodeRecord>>),
+    UserToken(u64, Option<Box<UserTokenRecord>>),
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Saved {
+    pub cluster: Option<ClusterRecord>,
+    pub applications: BTreeMap<ApplicationId, ApplicationRecord>,
+    pub launches: BTreeMap<ApplicationId, LaunchRecord>,
+    pub containers: BTreeMap<ContainerId, ContainerRecord>,
+    pub nodes: BTreeMap<NodeId, NodeRecord>,
+    pub user_tokens: BTreeMap<u64, UserTokenRecord>,
+}

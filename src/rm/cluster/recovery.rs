@@ -1,0 +1,141 @@
+//! Starting up, from nothing or from the state that an earlier run left.
+
+use super::Cluster;
+use super::application::Application;
+use super::nodes::Node;
+use super::records::{ClusterRecord, ContainerRecord, Saved};
+use super::timers::Timer;
+use crate::model::{ApplicationId, ApplicationState, AttemptState, Decommission, Millis};
+use crate::rm::scheduler::{QueueTree, Scheduler};
+use crate::rm::settings::Policy;
+use crate::rm::signing::SigningKeys;
+
+impl Cluster {
+    /// Fails if `tree` has no place for an unfinished application. The first step returns the
+    /// effects of starting.
+    pub fn start(
+        policy: Policy,
+        tree: QueueTree,
+        mut saved: Saved,
+        now: Millis,
+    ) -> Result<Self, String> {
+        let record = match saved.cluster.take() {
+            Some(earlier) => ClusterRecord {
+                epoch: earlier.epoch + 1,
+                started_at: now.max(earlier.started_at + 1),
+                ..earlier
+            },
+            None => ClusterRecord {
+                epoch: 0,
+                started_at: now,
+                keys: SigningKeys::new(now),
+                tokens_issued: 0,
+            },
+        };
+        let mut cluster = Self {
+            now,
+            scheduler: Scheduler::new(tree, policy.reservation_patience, record.epoch),
+            policy,
+            record,
+            ids_issued: 0,
+            applications: Default::default(),
+            history: Default::default(),
+            context_bytes: 0,
+            nodes: Default::default(),
+            user_tokens: Default::default(),
+            timers: Default::default(),
+            counters: Default::default(),
+            effects: Default::default(),
+        };
+        cluster.restore(saved)?;
+        cluster.save_cluster();
+        cluster.arm_keys();
+        Ok(cluster)
+    }
+
+    fn restore(&mut self, mut saved: Saved) -> Result<(), String> {
+        self.user_tokens =
+            saved.user_tokens.into_values().map(|it| (it.token.identifier.clone(), it)).collect();
+        for (id, record) in saved.nodes {
+            if let Some(drain) = record.drain {
+                self.timers.set(Timer::Drain(id.clone()), drain.deadline);
+            }
+            match record.gone {
+                Some(_) => self.remember_gone_node(&id),
+                None => {
+                    self.timers.set(Timer::Node(id.clone()), self.now + self.policy.node_expiry)
+                }
+            }
+            self.nodes.insert(id.clone(), Node::new(record, self.now));
+            self.change_node(&id, |_| ());
+        }
+        let mut records: Vec<_> = saved.applications.into_values().collect();
+        records.sort_by_key(|record| record.submitted_at);
+        let mut ids: Vec<(Millis, ApplicationId)> = Vec::new();
+        for record in records {
+            let (id, path) = (record.submission.id, record.submission.queue.clone());
+            let context = saved.launches.remove(&id).map(|launch| launch.context);
+            ids.push((record.finished_at, id));
+            let mut application = Application::new(record, context, self.now);
+            let is_finishing = application
+                .attempt()
+                .is_some_and(|attempt| attempt.state == AttemptState::Finishing);
+            let tree = self.scheduler.tree();
+            let queue = tree.leaves().find(|leaf| tree[*leaf].path == path);
+            match queue {
+                Some(queue) if !application.is_final() || is_finishing => {
+                    self.enter(application, queue)
+                }
+                None if !application.is_final() => {
+                    return Err(format!(
+                        "queue {path} still holds {id}, but is no longer a leaf queue; put it back until the application has ended"
+                    ));
+                }
+                _ => {
+                    application.concluded = true;
+                    self.applications.insert(id, application);
+                }
+            }
+        }
+        saved.containers.into_values().for_each(|container| self.restore_container(container));
+        ids.sort();
+        for (_, id) in ids {
+            let Some(application) = self.applications.get_mut(&id) else { continue };
+            if application.concluded {
+                application.in_history = application.live.is_empty();
+                self.history.extend(application.in_history.then_some(id));
+                continue;
+            }
+            if application.record.state == ApplicationState::Running
+                || application.record.launched_at > 0
+            {
+                self.scheduler.admit(id);
+            }
+            application
+                .note(self.now, "Recovered after a restart of the ResourceManager".to_owned());
+            self.resume_attempt(id, None);
+        }
+        self.trim_history();
+        self.apply_host_lists(self.policy.hosts.clone(), Decommission::Graceful, None);
+        Ok(())
+    }
+
+    fn restore_container(&mut self, container: ContainerRecord) {
+        let id = container.id;
+        let Some(application) = self.applications.get_mut(&id.application()) else { return };
+        if container.end.is_some() {
+            match container.delivered {
+                true => application.past.push_back(id),
+                false => application.undelivered.extend([id]),
+            }
+            application.containers.insert(id, container);
+            return;
+        }
+        self.scheduler.adopt(id, &container.node, container.resource.clone(), container.is_master);
+        if let Some(stop) = &container.stop {
+            self.scheduler.disown(&id);
+            self.timers.set(Timer::Container(id), stop.at);
+        }
+        self.track(container);
+    }
+}

@@ -1,0 +1,360 @@
+//! Applications, attempts and containers, as clients see them.
+
+use std::hash::{DefaultHasher, Hash, Hasher};
+
+use super::Cluster;
+use super::application::Application;
+use super::records::{AttemptRecord, ContainerRecord};
+use crate::model::{
+    ApplicationDetail, ApplicationFilter, ApplicationId, ApplicationReport, ApplicationState,
+    ApplicationUsage, AttemptId, AttemptReport, ContainerDetail, ContainerId, ContainerReport,
+    ContainerState, ExitCode, FilterScope, LogAggregationStatus, Millis, Resource, Watch,
+};
+use crate::rm::acl::Principal;
+use crate::rm::amount::Amount;
+use crate::wire::{ErrorClass, RpcResult, tokens};
+
+const LOG_TOKEN_LIFETIME: Millis = 3600 * 1000;
+/// A version is the epoch, then the application's revision, then a digest of why it waits.
+const REVISION_BITS: u32 = 36;
+const DIGEST_BITS: u32 = 16;
+
+impl Cluster {
+    fn may_view(&self, who: &Principal, application: &Application) -> bool {
+        application.lets_view(who) || self.administers(who, application)
+    }
+
+    fn viewable(&self, who: &Principal, id: ApplicationId) -> RpcResult<&Application> {
+        let application = self.application(id)?;
+        let (name, owner) = (&who.name, &application.record.user);
+        Some(application).filter(|application| self.may_view(who, application)).ok_or_else(|| {
+            ErrorClass::AccessControl.with(format!(
+                "user {name} may not view {id}; that is for its owner {owner}, those on its view ACL and administrators"
+            ))
+        })
+    }
+
+    pub(super) fn queue_name(&self, application: &Application) -> String {
+        let (tree, path) = (self.scheduler.tree(), &application.record.submission.queue);
+        tree.find(path).map_or(&**path, |queue| tree.short_name(queue)).to_owned()
+    }
+
+    fn tracking_url(&self, id: ApplicationId) -> String {
+        format!("http://{}/proxy/{id}/", self.policy.web_address)
+    }
+
+    fn diagnostics(&self, application: &Application) -> String {
+        if application.is_final() {
+            return application.record.diagnostics.clone();
+        }
+        let (id, submission) = (application.id(), &application.record.submission);
+        let starting = || {
+            let master = application.containers.get(&application.attempt()?.master?)?;
+            Some(format!(
+                "Waiting for the ApplicationMaster on {} to start and register.",
+                master.node
+            ))
+        };
+        match (self.scheduler.explain(id), application.record.state) {
+            (Some(waiting), _) => waiting,
+            (None, ApplicationState::Running) => String::new(),
+            (None, _) if submission.unmanaged => {
+                "Waiting for the unmanaged ApplicationMaster to register.".to_owned()
+            }
+            (None, _) => starting().unwrap_or_default(),
+        }
+    }
+
+    fn log_status(&self, application: &Application) -> LogAggregationStatus {
+        use LogAggregationStatus::*;
+        let has = |wanted: &[LogAggregationStatus]| {
+            application.logs.values().any(|status| wanted.contains(status))
+        };
+        let is_overdue = application.is_final()
+            && self.now - application.record.finished_at > self.policy.log_status_timeout;
+        match application.record.log_outcome {
+            Some(outcome) => outcome,
+            None if application.logs.is_empty() && !self.policy.aggregates_logs => Disabled,
+            None if is_overdue && !application.logs.is_empty() => TimedOut,
+            None if has(&[Failed, RunningWithFailure]) => RunningWithFailure,
+            None if has(&[Running, Succeeded]) => Running,
+            None => NotStarted,
+        }
+    }
+
+    fn usage(&self, application: &Application) -> ApplicationUsage {
+        let (id, record) = (application.id(), &application.record);
+        let mut consumed = record.consumed;
+        for container in application.live.iter().map(|id| &application.containers[id]) {
+            consumed.add(&container.resource, self.now - container.created_at);
+        }
+        let ((containers, used), (reservations, reserved)) =
+            (self.scheduler.held(id), self.scheduler.reserved(id));
+        let percent_of =
+            |whole: &Resource| self.scheduler.tree().calculator.share(&used, whole) as f32 * 100.0;
+        let loads =
+            self.scheduler.queue_of(id).into_iter().flat_map(|queue| self.scheduler.loads(queue));
+        let guarantee =
+            loads.fold(Resource::default(), |sum, (_, load)| sum.plus(&load.entitlement.guarantee));
+        ApplicationUsage {
+            containers: containers as u32,
+            reserved_containers: reservations as u32,
+            needed: used.plus(&reserved),
+            memory_mb_seconds: consumed.memory_mb_ms / 1000,
+            vcore_seconds: consumed.vcore_ms / 1000,
+            queue_percent: percent_of(&guarantee),
+            cluster_percent: percent_of(&self.scheduler.total()),
+            preempted_memory_mb_seconds: record.preempted.memory_mb_ms / 1000,
+            preempted_vcore_seconds: record.preempted.vcore_ms / 1000,
+            used,
+            reserved,
+        }
+    }
+
+    /// What everyone may know of an application.
+    fn public_report(&self, application: &Application) -> ApplicationReport {
+        let (record, submission) = (&application.record, &application.record.submission);
+        let master_label =
+            submission.master_requests.first().and_then(|request| request.label.clone());
+        ApplicationReport {
+            id: submission.id,
+            user: record.user.clone(),
+            queue: self.queue_name(application),
+            name: submission.name.clone(),
+            master_host: "N/A".to_owned(),
+            master_rpc_port: -1,
+            state: record.state,
+            tracking_url: self.tracking_url(submission.id),
+            diagnostics: String::new(),
+            started_at: record.submitted_at,
+            finished_at: record.finished_at,
+            final_status: record.final_status,
+            usage: self.usage(application),
+            original_tracking_url: String::new(),
+            current_attempt: application.attempt().map(|attempt| attempt.id),
+            progress: if application.is_final() { 1.0 } else { application.progress },
+            application_type: submission.application_type.clone(),
+            am_token: None,
+            tags: submission.tags.clone(),
+            log_aggregation: self.log_status(application),
+            unmanaged: submission.unmanaged,
+            priority: record.priority,
+            label: submission.label.clone().unwrap_or_default(),
+            master_label: master_label.unwrap_or_default(),
+            expires_at: record.expires_at,
+            launched_at: record.launched_at,
+            submitted_at: record.submitted_at,
+        }
+    }
+
+    /// Adds what `who` may know besides.
+    fn complete(
+        &self,
+        who: &Principal,
+        application: &Application,
+        mut report: ApplicationReport,
+    ) -> ApplicationReport {
+        let Some(attempt) = application.attempt().filter(|_| self.may_view(who, application))
+        else {
+            return report;
+        };
+        if !attempt.host.is_empty() {
+            report.master_host = attempt.host.clone();
+        }
+        report.master_rpc_port = attempt.rpc_port;
+        report.diagnostics = self.diagnostics(application);
+        report.original_tracking_url = attempt.tracking_url.clone();
+        if report.unmanaged && who.name == report.user && !application.is_final() {
+            report.am_token = Some(self.master_token(attempt.id));
+        }
+        report
+    }
+
+    pub fn application_report(
+        &self,
+        who: &Principal,
+        id: ApplicationId,
+    ) -> RpcResult<ApplicationReport> {
+        let application = self.application(id)?;
+        Ok(self.complete(who, application, self.public_report(application)))
+    }
+
+    /// The owner, the queue and what the application holds, for the audit log.
+    pub fn holdings(&self, id: ApplicationId) -> Option<(String, String, Resource)> {
+        let record = &self.applications.get(&id)?.record;
+        Some((record.user.clone(), record.submission.queue.clone(), self.scheduler.held(id).1))
+    }
+
+    /// Newest first.
+    pub fn application_reports(
+        &self,
+        who: &Principal,
+        filter: &ApplicationFilter,
+    ) -> Vec<ApplicationReport> {
+        let tree = self.scheduler.tree();
+        let short = |name: &String| {
+            tree.find(name).map_or(&**name, |queue| tree.short_name(queue)).to_owned()
+        };
+        let filter = ApplicationFilter {
+            queues: filter.queues.iter().map(short).collect(),
+            ..filter.clone()
+        };
+        let in_scope = |application: &&Application| match filter.scope {
+            FilterScope::All => true,
+            FilterScope::Viewable => self.may_view(who, application),
+            FilterScope::Own => application.record.user == who.name,
+        };
+        (self.applications.values().rev().filter(in_scope))
+            .map(|application| (application, self.public_report(application)))
+            .filter(|(_, report)| filter.matches(report))
+            .take(filter.limit.map_or(usize::MAX, |limit| limit as usize))
+            .map(|(application, report)| ApplicationReport {
+                am_token: None,
+                ..self.complete(who, application, report)
+            })
+            .collect()
+    }
+
+    fn describe_attempt(&self, attempt: &AttemptRecord) -> AttemptReport {
+        AttemptReport {
+            id: attempt.id,
+            host: if attempt.host.is_empty() { "N/A".to_owned() } else { attempt.host.clone() },
+            rpc_port: attempt.rpc_port,
+            tracking_url: self.tracking_url(attempt.id.application),
+            diagnostics: attempt.diagnostics.clone(),
+            state: attempt.state,
+            master_container: attempt.master,
+            original_tracking_url: attempt.tracking_url.clone(),
+            started_at: attempt.started_at,
+            finished_at: attempt.finished_at,
+        }
+    }
+
+    pub fn attempt_reports(
+        &self,
+        who: &Principal,
+        id: ApplicationId,
+    ) -> RpcResult<Vec<AttemptReport>> {
+        Ok(self
+            .viewable(who, id)?
+            .record
+            .attempts
+            .iter()
+            .map(|attempt| self.describe_attempt(attempt))
+            .collect())
+    }
+
+    pub fn attempt_report(&self, who: &Principal, id: AttemptId) -> RpcResult<AttemptReport> {
+        let attempt = self
+            .viewable(who, id.application)?
+            .record
+            .attempts
+            .iter()
+            .find(|attempt| attempt.id == id);
+        let unknown = || {
+            ErrorClass::AttemptNotFound
+                .with(format!("ApplicationAttempt with id '{id}' doesn't exist in RM."))
+        };
+        Ok(self.describe_attempt(attempt.ok_or_else(unknown)?))
+    }
+
+    pub fn container_reports(
+        &self,
+        who: &Principal,
+        id: AttemptId,
+    ) -> RpcResult<Vec<ContainerReport>> {
+        self.attempt_report(who, id)?;
+        let application = self.application(id.application)?;
+        let is_inherited = |container: &ContainerId| {
+            application.is_current(id) && application.live.contains(container)
+        };
+        let containers = application
+            .containers
+            .values()
+            .filter(|it| it.id.attempt == id || is_inherited(&it.id));
+        Ok(containers.map(|container| describe_container(application, container)).collect())
+    }
+
+    pub fn container_report(&self, who: &Principal, id: ContainerId) -> RpcResult<ContainerReport> {
+        let application = self.viewable(who, id.application())?;
+        let unknown = || {
+            ErrorClass::ContainerNotFound
+                .with(format!("Container with id '{id}' doesn't exist in RM."))
+        };
+        Ok(describe_container(application, application.containers.get(&id).ok_or_else(unknown)?))
+    }
+
+    fn version(&self, application: &Application, waiting: &Option<String>) -> u64 {
+        let mut digest = DefaultHasher::new();
+        waiting.hash(&mut digest);
+        ((self.record.epoch as u64) << REVISION_BITS | application.revision) << DIGEST_BITS
+            | digest.finish() >> (64 - DIGEST_BITS)
+    }
+
+    /// Whether the watcher has seen the latest. An error is news too.
+    pub fn is_seen(&self, who: &Principal, watch: &Watch) -> bool {
+        let application = self.viewable(who, watch.application);
+        application.is_ok_and(|it| {
+            watch.seen_version == Some(self.version(it, &self.scheduler.explain(it.id())))
+        })
+    }
+
+    pub fn application_detail(
+        &self,
+        who: &Principal,
+        watch: &Watch,
+    ) -> RpcResult<ApplicationDetail> {
+        let (id, application) = (watch.application, self.viewable(who, watch.application)?);
+        let seen = watch.seen_version.map(|version| version >> DIGEST_BITS);
+        let seen =
+            seen.and_then(|seen| seen.checked_sub((self.record.epoch as u64) << REVISION_BITS));
+        let is_news = |container: &&ContainerRecord| {
+            seen.is_none_or(|seen| container.revision > seen || seen > application.revision)
+        };
+        // A grant may yet be withdrawn without a trace.
+        let containers =
+            application.containers.values().filter(|it| it.phase != super::records::Phase::Granted);
+        let containers = containers.filter(is_news).map(|container| ContainerDetail {
+            report: describe_container(application, container),
+            is_master: container.is_master,
+            allocation_request_id: container.request_id,
+            usage: container.usage.clone(),
+        });
+        let waiting = self.scheduler.explain(id);
+        Ok(ApplicationDetail {
+            version: self.version(application, &waiting),
+            report: ApplicationReport { am_token: None, ..self.application_report(who, id)? },
+            waiting,
+            attempts: self.attempt_reports(who, id)?,
+            containers: containers.collect(),
+            timeline: application.record.timeline.clone(),
+            launch: application.record.launch.clone(),
+            log_token: Some(tokens::log_token(
+                &self.record.keys.node.current,
+                id,
+                self.now + LOG_TOKEN_LIFETIME,
+            )),
+        })
+    }
+}
+
+fn describe_container(application: &Application, container: &ContainerRecord) -> ContainerReport {
+    let (end, node_http_url) =
+        (container.end.as_ref(), format!("http://{}", container.http_address()));
+    ContainerReport {
+        id: container.id,
+        resource: container.resource.clone(),
+        node: container.node.clone(),
+        priority: container.priority,
+        created_at: container.created_at,
+        finished_at: end.map_or(0, |end| end.at),
+        diagnostics: end.map(|end| end.diagnostics.clone()).unwrap_or_default(),
+        log_url: format!(
+            "{node_http_url}/node/containerlogs/{}/{}",
+            container.id, application.record.user
+        ),
+        exit_code: end.map_or(ExitCode::INVALID, |end| end.code),
+        state: if end.is_some() { ContainerState::Complete } else { ContainerState::Running },
+        node_http_url,
+    }
+}

@@ -1,0 +1,51 @@
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::model::{ApplicationId, ContainerId, Millis, NodeId};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Timer {
+    /// The node has been silent, or has been gone long enough to be forgotten.
+    Node(NodeId),
+    Drain(NodeId),
+    Master(ApplicationId),
+    Lifetime(ApplicationId),
+    /// The container was never started, or its grace after SIGTERM is over.
+    Container(ContainerId),
+    Preemption,
+    Keys,
+}
+
+#[derive(Default)]
+pub struct Timers {
+    by_time: BTreeSet<(Millis, Timer)>,
+    by_timer: BTreeMap<Timer, Millis>,
+}
+
+impl Timers {
+    pub fn set(&mut self, timer: Timer, at: Millis) {
+        self.cancel(&timer);
+        self.by_timer.insert(timer.clone(), at);
+        self.by_time.insert((at, timer));
+    }
+
+    pub fn cancel(&mut self, timer: &Timer) {
+        if let Some((timer, at)) = self.by_timer.remove_entry(timer) {
+            self.by_time.remove(&(at, timer));
+        }
+    }
+
+    pub fn is_set(&self, timer: &Timer) -> bool {
+        self.by_timer.contains_key(timer)
+    }
+
+    pub fn next(&self) -> Option<Millis> {
+        self.by_time.first().map(|(at, _)| *at)
+    }
+
+    pub fn take_due(&mut self, now: Millis) -> Option<Timer> {
+        self.next().filter(|at| *at <= now)?;
+        let (_, timer) = self.by_time.pop_first()?;
+        self.by_timer.remove(&timer);
+        Some(timer)
+    }
+}

@@ -1,0 +1,139 @@
+//! Which hosts may be nodes, and which rack each is in.
+
+use std::collections::{BTreeSet, HashMap};
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::time::Duration;
+
+use crate::config::keys::rm::{EXCLUDE_PATH, INCLUDE_PATH, TOPOLOGY_SCRIPT, TOPOLOGY_TABLE};
+use crate::config::{Config, ConfigError, Key};
+
+const DEFAULT_RACK: &str = "/default-rack";
+const SCRIPT_TIME: Duration = Duration::from_secs(10);
+
+/// A relative path starts at the configuration directory.
+pub fn beside_configuration(config: &Config, path: &Path) -> PathBuf {
+    config.directory().unwrap_or(Path::new("")).join(path)
+}
+
+/// The text of the file that `key` names, or none if it names no file.
+fn read(config: &Config, key: &Key<Option<PathBuf>>) -> Result<String, ConfigError> {
+    let Some(path) = config.get(key)?.map(|path| beside_configuration(config, &path)) else {
+        return Ok(String::new());
+    };
+    let text = std::fs::read_to_string(&path);
+    let text = text
+        .map_err(|error| config.invalid(key, format!("cannot read {}: {error}", path.display())))?;
+    Ok(text.trim_start_matches('\u{feff}').to_owned())
+}
+
+fn uncommented(text: &str) -> impl Iterator<Item = &str> {
+    text.lines().filter_map(|line| line.split('#').next())
+}
+
+/// Names apart by white space, or Hadoop's XML form with a `name` element for each.
+fn read_hosts(
+    config: &Config,
+    key: &Key<Option<PathBuf>>,
+) -> Result<BTreeSet<String>, ConfigError> {
+    let mut text = read(config, key)?;
+    if text.trim_start().starts_with('<') {
+        let document = roxmltree::Document::parse(text.trim_start());
+        let document = document.map_err(|error| {
+            config.invalid(key, format!("the file is not well-formed XML: {error}"))
+        })?;
+        let names = document.descendants().filter(|element| element.has_tag_name("name"));
+        text = names.filter_map(|name| name.text()).collect::<Vec<_>>().join("\n");
+    }
+    let names = uncommented(&text).flat_map(|line| line.split([' ', '\t', ',']));
+    Ok(names.filter(|name| !name.is_empty()).map(str::to_ascii_lowercase).collect())
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct HostLists {
+    include: BTreeSet<String>,
+    exclude: BTreeSet<String>,
+}
+
+impl HostLists {
+    pub fn load(config: &Config) -> Result<Self, ConfigError> {
+        Ok(Self {
+            include: read_hosts(config, &INCLUDE_PATH)?,
+            exclude: read_hosts(config, &EXCLUDE_PATH)?,
+        })
+    }
+
+    /// Why a node that calls itself `host` and connects from `address` may not serve.
+    pub fn objection(&self, host: &str, address: &str) -> Option<String> {
+        let is_on = |list: &BTreeSet<String>| {
+            list.contains(&host.to_ascii_lowercase()) || list.contains(address)
+        };
+        if is_on(&self.exclude) {
+            Some(format!("{host} is on the exclude list"))
+        } else if !self.include.is_empty() && !is_on(&self.include) {
+            Some(format!("{host} is not on the include list"))
+        } else {
+            None
+        }
+    }
+}
+
+/// Where a node is, as far as the ResourceManager can tell.
+pub struct Location {
+    pub address: String,
+    pub rack: String,
+}
+
+#[derive(Debug)]
+pub struct Topology {
+    table: HashMap<String, String>,
+    script: Option<PathBuf>,
+}
+
+impl Topology {
+    pub fn load(config: &Config) -> Result<Self, ConfigError> {
+        let mut table = HashMap::new();
+        for line in uncommented(&read(config, &TOPOLOGY_TABLE)?) {
+            match line.split_whitespace().collect::<Vec<_>>()[..] {
+                [] => (),
+                [host, rack] => table.extend([(host.to_ascii_lowercase(), rack.to_owned())]),
+                _ => {
+                    return Err(config.invalid(
+                        &TOPOLOGY_TABLE,
+                        format!("expected a host and a rack, found {line:?}"),
+                    ));
+                }
+            }
+        }
+        Ok(Self {
+            table,
+            script: config.get(&TOPOLOGY_SCRIPT)?.map(|path| beside_configuration(config, &path)),
+        })
+    }
+
+    pub async fn locate(&self, host: &str, address: String) -> Location {
+        let listed = self.table.get(&host.to_ascii_lowercase()).or(self.table.get(&address));
+        let rack = match (listed, &self.script) {
+            (Some(rack), _) => Some(rack.clone()),
+            (None, Some(script)) => (ask(script, &address).await)
+                .inspect_err(|error| {
+                    tracing::warn!("{} gave no rack for {address}: {error}", script.display())
+                })
+                .ok(),
+            (None, None) => None,
+        };
+        let rack = rack
+            .map_or(DEFAULT_RACK.to_owned(), |rack| format!("/{}", rack.trim_start_matches('/')));
+        Location { address, rack }
+    }
+}
+
+/// The script gets the address and not the name, which is the node's own claim.
+async fn ask(script: &Path, address: &str) -> anyhow::Result<String> {
+    let mut command = tokio::process::Command::new(script);
+    let output = command.arg(address).stdin(Stdio::null()).kill_on_drop(true).output();
+    let output = tokio::time::timeout(SCRIPT_TIME, output).await??;
+    anyhow::ensure!(output.status.success(), "{}", output.status);
+    let rack = String::from_utf8(output.stdout)?.split_whitespace().next().map(str::to_owned);
+    rack.ok_or_else(|| anyhow::anyhow!("it printed nothing"))
+}

@@ -1,0 +1,127 @@
+//! The ResourceManager's figures, for Prometheus.
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+
+use super::cluster::Counters;
+use crate::model::{ClusterOverview, QueueDetail, Resource};
+
+type Labels = Vec<(&'static str, String)>;
+
+/// The encoder writes label values as they are.
+fn label(name: &'static str, value: &str) -> (&'static str, String) {
+    (name, value.replace('\\', "\\\\").replace('"', "\\\"").replace('\n', "\\n"))
+}
+
+struct Page(Registry);
+
+impl Page {
+    fn gauge(&mut self, name: &str, help: &str, samples: impl IntoIterator<Item = (Labels, u64)>) {
+        let family = Family::<Labels, Gauge>::default();
+        for (labels, value) in samples {
+            family.get_or_create(&labels).set(value.try_into().unwrap_or(i64::MAX));
+        }
+        self.0.register(name, help, family);
+    }
+
+    fn counter(
+        &mut self,
+        name: &str,
+        help: &str,
+        samples: impl IntoIterator<Item = (Labels, u64)>,
+    ) {
+        let family = Family::<Labels, Counter>::default();
+        for (labels, value) in samples {
+            family.get_or_create(&labels).inc_by(value);
+        }
+        self.0.register(name, help, family);
+    }
+
+    /// One sample for each queue and each kind that `values` names.
+    fn by_queue<const N: usize>(
+        &mut self,
+        name: &str,
+        help: &str,
+        queues: &[&QueueDetail],
+        values: impl Fn(&QueueDetail) -> [(&'static str, u64); N],
+    ) {
+        let samples = queues.iter().flat_map(|queue| {
+            values(queue).map(|(kind, value)| {
+                (vec![label("queue", &queue.path), label("kind", kind)], value)
+            })
+        });
+        self.gauge(name, help, samples);
+    }
+}
+
+fn amounts(queue: &QueueDetail, dimension: fn(&Resource) -> u64) -> [(&'static str, u64); 5] {
+    let QueueDetail { guaranteed, maximum, used, pending, reserved, .. } = queue;
+    let all = [
+        ("guaranteed", guaranteed),
+        ("maximum", maximum),
+        ("used", used),
+        ("pending", pending),
+        ("reserved", reserved),
+    ];
+    all.map(|(kind, amount)| (kind, dimension(amount)))
+}
+
+pub fn render(overview: &ClusterOverview, counters: &Counters, staged_bytes: u64) -> String {
+    let mut page = Page(Registry::with_prefix("keddah_rm"));
+    let plain = |value| [(Labels::new(), value)];
+    let nodes = &overview.nodes;
+    let states = [
+        ("running", nodes.active),
+        ("unhealthy", nodes.unhealthy),
+        ("decommissioning", nodes.decommissioning),
+        ("decommissioned", nodes.decommissioned),
+        ("lost", nodes.lost),
+        ("shutdown", nodes.shutdown),
+    ];
+    page.gauge(
+        "nodes",
+        "Nodes by state",
+        states.map(|(state, count)| (vec![label("state", state)], count.into())),
+    );
+    page.gauge("staged_bytes", "The size of the staging store", plain(staged_bytes));
+    page.counter("heartbeats", "Heartbeats from nodes", plain(counters.heartbeats));
+    page.counter("applications_submitted", "Applications accepted", plain(counters.submitted));
+    let ended =
+        [("finished", counters.finished), ("failed", counters.failed), ("killed", counters.killed)];
+    page.counter(
+        "applications_ended",
+        "Applications by final state",
+        ended.map(|(state, count)| (vec![label("state", state)], count)),
+    );
+    page.counter("containers_allocated", "Containers granted", plain(counters.allocated));
+    let ended =
+        counters.ended.iter().map(|(reason, count)| (vec![label("reason", reason)], *count));
+    page.counter("containers_ended", "Containers by the reason for their end", ended);
+
+    let (mut queues, mut next) = (vec![&overview.root_queue], 0);
+    while let Some(queue) = queues.get(next).copied() {
+        queues.extend(&queue.children);
+        next += 1;
+    }
+    page.by_queue("queue_memory_bytes", "A queue's memory", &queues, |queue| {
+        amounts(queue, Resource::memory_bytes)
+    });
+    page.by_queue("queue_vcores", "A queue's vcores", &queues, |queue| {
+        amounts(queue, |amount| amount.vcores.into())
+    });
+    page.by_queue("queue_containers", "A queue's containers", &queues, |queue| {
+        [
+            ("used", queue.containers),
+            ("pending", queue.pending_containers),
+            ("reserved", queue.reserved_containers),
+        ]
+    });
+    page.by_queue("queue_applications", "A queue's applications", &queues, |queue| {
+        [("running", queue.running_applications), ("waiting", queue.waiting_applications)]
+    });
+    let mut text = String::new();
+    prometheus_client::encoding::text::encode(&mut text, &page.0).ok();
+    text
+}

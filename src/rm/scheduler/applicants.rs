@@ -1,0 +1,282 @@
+//! Applications entering, leaving and asking.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::asks::{Applicant, Ask, AskKey, Purpose, Row};
+use super::partition::Rank;
+use super::queues::{Order, QueueIndex};
+use super::{Scheduler, partition_in};
+use crate::model::{ApplicationId, AttemptId, ContainerId, NodeId, Resource};
+use crate::rm::amount::Amount;
+
+impl Scheduler {
+    pub fn add_application(
+        &mut self,
+        id: ApplicationId,
+        user: &str,
+        queue: QueueIndex,
+        priority: i32,
+    ) {
+        let applicant = Applicant {
+            user: user.to_owned(),
+            queue,
+            priority,
+            arrival: self.next_serial(),
+            admitted: false,
+            attempt: AttemptId { application: id, attempt: 0 },
+            next_sequence: 1,
+            asks: BTreeMap::new(),
+            rows: 0,
+            open: BTreeMap::new(),
+            ranks: BTreeMap::new(),
+            blacklist: BTreeSet::new(),
+            shunned: Vec::new(),
+            patience: None,
+            containers: BTreeSet::new(),
+        };
+        self.applicants.insert(id, applicant);
+        self.enrol(id, queue);
+    }
+
+    /// Its containers keep their nodes' room until they are released.
+    pub fn remove_application(&mut self, id: ApplicationId) {
+        self.clear_asks(id);
+        let Some(applicant) = self.applicants.get(&id) else { return };
+        applicant.containers.clone().iter().for_each(|container| self.disown(container));
+        self.withdraw(id);
+        self.applicants.remove(&id);
+    }
+
+    pub fn move_application(&mut self, id: ApplicationId, queue: QueueIndex, priority: i32) {
+        self.withdraw(id);
+        self.applicants.entry(id).and_modify(|applicant| applicant.priority = priority);
+        self.enrol(id, queue);
+    }
+
+    pub fn queue_of(&self, id: ApplicationId) -> Option<QueueIndex> {
+        Some(self.applicants.get(&id)?.queue)
+    }
+
+    /// Drops what the previous attempt asked for. `failed_on` is where its master failed.
+    pub fn begin_attempt(&mut self, attempt: AttemptId, failed_on: Option<&NodeId>) {
+        self.clear_asks(attempt.application);
+        let Some(applicant) = self.applicants.get_mut(&attempt.application) else { return };
+        (applicant.attempt, applicant.next_sequence) = (attempt, 1);
+        applicant.blacklist.clear();
+        if let Some(node) = failed_on.and_then(|node| self.node_keys.get(node)) {
+            applicant.shun(*node);
+        }
+    }
+
+    /// Enters all that the application holds and wants in the accounts of `queue`.
+    pub(super) fn enrol(&mut self, id: ApplicationId, queue: QueueIndex) {
+        let Some(applicant) = self.applicants.get_mut(&id) else { return };
+        applicant.queue = queue;
+        for queue in self.tree.lineage(queue) {
+            self.census[queue].applications += 1;
+            self.census[queue].running += usize::from(applicant.admitted);
+        }
+        let (containers, open) = (applicant.containers.clone(), applicant.open.clone());
+        containers.iter().for_each(|container| self.charge_queue(container));
+        for (label, keys) in open {
+            let partition = partition_in(&mut self.partitions, &self.tree, &label);
+            for key in keys {
+                partition.wanted_sizes.insert(&key.size);
+                partition.queues[queue].wanted_sizes.insert(&key.size);
+            }
+            self.rerank(id, &label);
+        }
+    }
+
+    /// The reverse of [`Self::enrol`].
+    pub(super) fn withdraw(&mut self, id: ApplicationId) {
+        self.break_promises(|promise| promise.application == id);
+        let Some(applicant) = self.applicants.get(&id) else { return };
+        let (queue, containers, open) =
+            (applicant.queue, applicant.containers.clone(), applicant.open.clone());
+        for queue in self.tree.lineage(queue) {
+            self.census[queue].applications -= 1;
+            self.census[queue].running -= usize::from(applicant.admitted);
+        }
+        containers.iter().for_each(|container| self.refund_queue(container));
+        for (label, keys) in open {
+            for key in keys {
+                self.close(id, queue, &label, &key);
+            }
+            self.leave_line(id, &label);
+        }
+        self.partitions.values_mut().for_each(|partition| partition.stirred = true);
+    }
+
+    /// Counts the application as running from now on.
+    pub fn admit(&mut self, id: ApplicationId) {
+        let Some(applicant) = self.applicants.get_mut(&id) else { return };
+        if !std::mem::replace(&mut applicant.admitted, true) {
+            self.tree.lineage(applicant.queue).for_each(|queue| self.census[queue].running += 1);
+        }
+    }
+
+    /// Sets one row's count; zero removes the row.
+    pub fn ask(&mut self, id: ApplicationId, key: &AskKey, row: Row, count: u32) {
+        self.change_ask(id, key, |ask| ask.set(row, count));
+    }
+
+    /// Puts back the rows that a grant used up.
+    pub fn ask_again(&mut self, id: ApplicationId, key: &AskKey, taken: Ask) {
+        self.change_ask(id, key, |ask| ask.restore(taken));
+    }
+
+    /// Asks for `extra` on the node that holds `container`.
+    pub fn ask_growth(&mut self, container: ContainerId, extra: Resource) {
+        let Some(placement) = self.placements.get(&container) else { return };
+        let (node, label) = (placement.node, placement.label.clone());
+        let key =
+            AskKey { purpose: Purpose::Growth(container), priority: 0, request_id: 0, size: extra };
+        self.change_ask(container.application(), &key, |ask| {
+            *ask = Ask { count: 1, label, pinned: Some(node), ..Ask::default() };
+        });
+    }
+
+    pub fn cancel_growth(&mut self, container: ContainerId) {
+        let (id, purpose) = (container.application(), Purpose::Growth(container));
+        let first = AskKey { purpose, priority: 0, request_id: 0, size: Resource::default() };
+        let next =
+            self.applicants.get(&id).and_then(|applicant| applicant.asks.range(first..).next());
+        if let Some(key) = next.map(|(key, _)| key.clone()).filter(|key| key.purpose == purpose) {
+            self.change_ask(id, &key, |ask| *ask = Ask::default());
+        }
+    }
+
+    pub fn clear_asks(&mut self, id: ApplicationId) {
+        let asks = self.applicants.get(&id).into_iter().flat_map(|applicant| applicant.asks.keys());
+        for key in asks.cloned().collect::<Vec<_>>() {
+            self.change_ask(id, &key, |ask| *ask = Ask::default());
+        }
+    }
+
+    pub fn change_blacklist(
+        &mut self,
+        id: ApplicationId,
+        additions: &[String],
+        removals: &[String],
+    ) {
+        let Some(applicant) = self.applicants.get_mut(&id) else { return };
+        if additions.is_empty() && removals.is_empty() {
+            return;
+        }
+        applicant.blacklist.extend(additions.iter().cloned());
+        for name in removals {
+            applicant.blacklist.remove(name);
+        }
+        let queue = applicant.queue;
+        for label in applicant.open.keys().cloned().collect::<Vec<_>>() {
+            let partition = partition_in(&mut self.partitions, &self.tree, &label);
+            partition.stirred = true;
+            if partition.reservations.get(&queue).is_some_and(|held| held.application == id) {
+                self.cancel_reservation(&label, queue);
+            }
+        }
+    }
+
+    /// How many rows of asks and of blacklist the application has.
+    pub fn rows(&self, id: ApplicationId) -> usize {
+        self.applicants.get(&id).map_or(0, |applicant| applicant.rows + applicant.blacklist.len())
+    }
+
+    /// How many containers the application waits for, and their sum.
+    pub fn wanted(&self, id: ApplicationId) -> (u64, Resource) {
+        let asks = self.applicants.get(&id).into_iter().flat_map(|applicant| &applicant.asks);
+        asks.fold((0, Resource::default()), |(count, sum), (key, ask)| {
+            (count + u64::from(ask.count), sum.plus(&key.size.times(ask.count.into())))
+        })
+    }
+
+    /// The one way to change an ask, because the lines must follow.
+    pub(super) fn change_ask(
+        &mut self,
+        id: ApplicationId,
+        key: &AskKey,
+        change: impl FnOnce(&mut Ask),
+    ) {
+        let Some(applicant) = self.applicants.get_mut(&id) else { return };
+        let queue = applicant.queue;
+        let ask = applicant.asks.entry(key.clone()).or_default();
+        let open_in = |ask: &Ask| (ask.count > 0).then(|| ask.label.clone());
+        let (before, rows_before) = (open_in(ask), ask.rows());
+        change(ask);
+        let (after, rows) = (open_in(ask), ask.rows());
+        applicant.rows = applicant.rows - rows_before + rows;
+        if rows == 0 {
+            applicant.asks.remove(key);
+        }
+        if let Some(label) = &after {
+            let partition = partition_in(&mut self.partitions, &self.tree, label);
+            partition.stirred = true;
+            if applicant.open.entry(label.clone()).or_default().insert(key.clone()) {
+                partition.wanted_sizes.insert(&key.size);
+                partition.queues[queue].wanted_sizes.insert(&key.size);
+            }
+        }
+        if before == after {
+            return;
+        }
+        if let Some(label) = &before {
+            let keys = applicant.open.entry(label.clone()).or_default();
+            keys.remove(key);
+            if keys.is_empty() {
+                applicant.open.remove(label);
+            }
+            self.close(id, queue, label, key);
+        }
+        before.iter().chain(&after).for_each(|label| self.rerank(id, label));
+    }
+
+    fn close(&mut self, id: ApplicationId, queue: QueueIndex, label: &str, key: &AskKey) {
+        let partition = partition_in(&mut self.partitions, &self.tree, label);
+        // Fewer users may be waiting now, which raises the others' limits.
+        partition.stirred = true;
+        partition.wanted_sizes.remove(&key.size);
+        partition.queues[queue].wanted_sizes.remove(&key.size);
+        if partition.reservations.get(&queue).is_some_and(|held| held.is_for(id, key)) {
+            self.cancel_reservation(label, queue);
+        }
+    }
+
+    fn leave_line(&mut self, id: ApplicationId, label: &str) {
+        let Some(applicant) = self.applicants.get_mut(&id) else { return };
+        let Some(rank) = applicant.ranks.remove(label) else { return };
+        let loads = &mut partition_in(&mut self.partitions, &self.tree, label).queues;
+        loads[applicant.queue].line.remove(&rank);
+        loads[applicant.queue].change_user(&applicant.user, |user| user.waiting -= 1);
+        self.tree.lineage(applicant.queue).for_each(|queue| loads[queue].waiting -= 1);
+    }
+
+    /// Puts the application where it now belongs in its queue's line, or takes it out.
+    pub(super) fn rerank(&mut self, id: ApplicationId, label: &str) {
+        let Some(applicant) = self.applicants.get_mut(&id) else { return };
+        if !applicant.open.contains_key(label) {
+            return self.leave_line(id, label);
+        }
+        let partition = partition_in(&mut self.partitions, &self.tree, label);
+        let (leaf, loads) = (applicant.queue, &mut partition.queues);
+        let share = match (self.tree[leaf].order, loads[leaf].holders.get(&id)) {
+            // Non-negative floats order as their bits do.
+            (Order::Fair, Some(used)) => {
+                self.tree.calculator.share(used, &partition.total).to_bits()
+            }
+            _ => 0,
+        };
+        let priority = Reverse(applicant.priority);
+        let rank = Rank { priority, share, arrival: applicant.arrival, application: id };
+        match applicant.ranks.insert(label.to_owned(), rank) {
+            Some(old) => drop(loads[leaf].line.remove(&old)),
+            None => {
+                loads[leaf].change_user(&applicant.user, |user| user.waiting += 1);
+                self.tree.lineage(leaf).for_each(|queue| loads[queue].waiting += 1);
+            }
+        }
+        loads[leaf].line.insert(rank);
+        partition.stirred = true;
+    }
+}

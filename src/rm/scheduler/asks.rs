@@ -1,0 +1,147 @@
+//! What an application wants, and where it will take it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::nodes::{Node, NodeKey};
+use super::partition::Rank;
+use super::queues::QueueIndex;
+use crate::model::{AttemptId, ContainerId, Millis, Resource};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Purpose {
+    Master,
+    /// More for a container that is already running; the size is the difference.
+    Growth(ContainerId),
+    Task,
+}
+
+/// Within an application, the least is served first.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct AskKey {
+    pub purpose: Purpose,
+    pub priority: i32,
+    pub request_id: i64,
+    pub size: Resource,
+}
+
+/// One row of Hadoop's table of asks.
+#[derive(Clone, Debug)]
+pub enum Row {
+    Anywhere { label: String, relax: bool },
+    Rack { name: String, relax: bool },
+    Host(String),
+}
+
+#[derive(Debug, Default)]
+pub struct Ask {
+    /// The total. Hosts and racks are preferences within it.
+    pub count: u32,
+    pub label: String,
+    /// Whether only the named hosts and racks will do.
+    pub strict: bool,
+    pub hosts: BTreeMap<String, u32>,
+    /// With whether any host of the rack will do.
+    pub racks: BTreeMap<String, (u32, bool)>,
+    pub pinned: Option<NodeKey>,
+}
+
+impl Ask {
+    pub fn set(&mut self, row: Row, count: u32) {
+        match row {
+            Row::Anywhere { label, relax } => {
+                (self.count, self.label, self.strict) = (count, label, !relax)
+            }
+            Row::Rack { name, .. } if count == 0 => drop(self.racks.remove(&name)),
+            Row::Rack { name, relax } => drop(self.racks.insert(name, (count, relax))),
+            Row::Host(name) if count == 0 => drop(self.hosts.remove(&name)),
+            Row::Host(name) => drop(self.hosts.insert(name, count)),
+        }
+    }
+
+    pub fn rows(&self) -> usize {
+        usize::from(self.count > 0) + self.hosts.len() + self.racks.len()
+    }
+
+    pub fn accepts(&self, key: NodeKey, node: &Node) -> bool {
+        match self.pinned {
+            Some(pinned) => pinned == key,
+            None if node.spec.label != self.label => false,
+            None if self.hosts.contains_key(&node.id.host) => true,
+            None => self.racks.get(&node.spec.rack).map_or(!self.strict, |(_, relax)| *relax),
+        }
+    }
+
+    /// Takes off the rows that a container on this host meets, and returns them.
+    pub fn satisfy(&mut self, host: &str, rack: &str) -> Self {
+        let mut taken =
+            Self { count: 1, label: self.label.clone(), strict: self.strict, ..Self::default() };
+        self.count = self.count.saturating_sub(1);
+        if let Some(count) = self.hosts.get(host).copied() {
+            self.set(Row::Host(host.to_owned()), count - 1);
+            taken.hosts.insert(host.to_owned(), 1);
+        }
+        if let Some((count, relax)) = self.racks.get(rack).copied() {
+            self.set(Row::Rack { name: rack.to_owned(), relax }, count - 1);
+            taken.racks.insert(rack.to_owned(), (1, relax));
+        }
+        taken
+    }
+
+    /// The reverse of [`Self::satisfy`].
+    pub fn restore(&mut self, taken: Self) {
+        (self.count, self.label, self.strict) =
+            (self.count.saturating_add(1), taken.label, taken.strict);
+        for host in taken.hosts.into_keys() {
+            let count = self.hosts.entry(host).or_default();
+            *count = count.saturating_add(1);
+        }
+        for (rack, (_, relax)) in taken.racks {
+            let (count, _) = self.racks.entry(rack).or_insert((0, relax));
+            *count = count.saturating_add(1);
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Applicant {
+    pub user: String,
+    pub queue: QueueIndex,
+    pub priority: i32,
+    pub arrival: u64,
+    /// Whether it has had a container, and so counts as running.
+    pub admitted: bool,
+    pub attempt: AttemptId,
+    pub next_sequence: i64,
+    pub asks: BTreeMap<AskKey, Ask>,
+    pub rows: usize,
+    /// The asks that want a container, by label.
+    pub open: BTreeMap<String, BTreeSet<AskKey>>,
+    pub ranks: BTreeMap<String, Rank>,
+    /// Hosts and racks.
+    pub blacklist: BTreeSet<String>,
+    /// Nodes where its master failed or its reservation lapsed, to be used only for want of others.
+    pub shunned: Vec<NodeKey>,
+    /// How long its next reservation may go without progress, once one has lapsed.
+    pub patience: Option<Millis>,
+    pub containers: BTreeSet<ContainerId>,
+}
+
+impl Applicant {
+    pub fn accepts(&self, ask: &Ask, key: NodeKey, node: &Node) -> bool {
+        let listed =
+            self.blacklist.contains(&node.id.host) || self.blacklist.contains(&node.spec.rack);
+        node.spec.usable && ask.accepts(key, node) && (ask.pinned.is_some() || !listed)
+    }
+
+    pub fn open_asks(&self, label: &str) -> impl Iterator<Item = (&AskKey, &Ask)> {
+        self.open.get(label).into_iter().flatten().filter_map(|key| self.asks.get_key_value(key))
+    }
+
+    pub fn shun(&mut self, node: NodeKey) {
+        const REMEMBERED: usize = 8;
+        if self.shunned.len() == REMEMBERED {
+            self.shunned.remove(0);
+        }
+        self.shunned.push(node);
+    }
+}

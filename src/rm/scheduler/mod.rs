@@ -1,0 +1,164 @@
+//! Decides who gets which node's room. Pure: changes and the time go in, grants come out.
+
+mod allocation;
+mod applicants;
+mod asks;
+mod explanation;
+mod free_index;
+mod limits;
+mod nodes;
+mod partition;
+mod placements;
+mod preemption;
+mod queues;
+mod reservation;
+mod shares;
+
+use std::collections::{BTreeMap, HashMap};
+
+pub use allocation::Grant;
+pub use asks::{AskKey, Purpose, Row};
+pub use nodes::NodeSpec;
+pub use queues::{Mapping, Order, Queue, QueueIndex, QueueTree, Quota, ROOT, Share};
+pub use shares::capped_by;
+
+use crate::model::{ApplicationId, ContainerId, Millis, NodeId, Resource};
+use crate::rm::amount::Amount;
+use asks::Applicant;
+use nodes::{Node, NodeKey};
+use partition::{Partition, QueueLoad};
+use placements::Placement;
+use preemption::Promise;
+
+/// The applications in a queue and in those below it.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Census {
+    pub applications: usize,
+    pub running: usize,
+}
+
+pub struct Scheduler {
+    tree: QueueTree,
+    /// How long a first reservation may go without progress.
+    patience: Millis,
+    /// Part of container ids, which keeps them unique across restarts.
+    epoch: i64,
+    serial: u64,
+    census: Vec<Census>,
+    partitions: BTreeMap<String, Partition>,
+    nodes: HashMap<NodeKey, Node>,
+    node_keys: BTreeMap<NodeId, NodeKey>,
+    hosts: HashMap<String, Vec<NodeKey>>,
+    applicants: BTreeMap<ApplicationId, Applicant>,
+    placements: HashMap<ContainerId, Placement>,
+    /// Containers that preemption wants, and since when.
+    warned: BTreeMap<ContainerId, Millis>,
+    promises: Vec<Promise>,
+}
+
+fn partition_in<'a>(
+    partitions: &'a mut BTreeMap<String, Partition>,
+    tree: &QueueTree,
+    label: &str,
+) -> &'a mut Partition {
+    partitions.entry(label.to_owned()).or_insert_with(|| Partition::new(tree))
+}
+
+impl Scheduler {
+    pub fn new(tree: QueueTree, patience: Millis, epoch: i64) -> Self {
+        Self {
+            census: vec![Census::default(); tree.queues.len()],
+            tree,
+            patience,
+            epoch,
+            serial: 0,
+            partitions: BTreeMap::new(),
+            nodes: HashMap::new(),
+            node_keys: BTreeMap::new(),
+            hosts: HashMap::new(),
+            applicants: BTreeMap::new(),
+            placements: HashMap::new(),
+            warned: BTreeMap::new(),
+            promises: Vec::new(),
+        }
+    }
+
+    fn next_serial(&mut self) -> u64 {
+        self.serial += 1;
+        self.serial
+    }
+
+    pub fn tree(&self) -> &QueueTree {
+        &self.tree
+    }
+
+    pub fn census(&self, queue: QueueIndex) -> Census {
+        self.census[queue]
+    }
+
+    /// Takes a new tree, unless it has no place for an application that is here.
+    pub fn reconfigure(&mut self, tree: QueueTree, patience: Millis) -> Result<(), String> {
+        let mut moves = Vec::new();
+        for (id, applicant) in &self.applicants {
+            let path = &self.tree[applicant.queue].path;
+            let kept = tree.leaves().find(|leaf| tree[*leaf].path == *path).ok_or_else(|| {
+                format!(
+                    "queue {path} still holds {id}, so it must remain a leaf; set its state to \
+                     STOPPED and remove it once it is empty"
+                )
+            })?;
+            moves.push((*id, kept));
+        }
+        let nodes: Vec<NodeKey> = self.node_keys.values().copied().collect();
+        moves.iter().for_each(|(id, _)| self.withdraw(*id));
+        nodes.iter().for_each(|node| self.detach(*node));
+        self.partitions.clear();
+        self.census = vec![Census::default(); tree.queues.len()];
+        (self.tree, self.patience) = (tree, patience);
+        nodes.iter().for_each(|node| self.attach(*node));
+        moves.into_iter().for_each(|(id, queue)| self.enrol(id, queue));
+        Ok(())
+    }
+
+    /// What `queue` uses and is entitled to, by label.
+    pub fn loads(&self, queue: QueueIndex) -> impl Iterator<Item = (&str, &QueueLoad)> {
+        self.partitions.iter().map(move |(label, partition)| (&**label, &partition.queues[queue]))
+    }
+
+    /// The capacity of the nodes that take work.
+    pub fn total(&self) -> Resource {
+        self.partitions
+            .values()
+            .fold(Resource::default(), |sum, partition| sum.plus(&partition.total))
+    }
+
+    /// The most of each dimension that any known node has.
+    pub fn largest_node(&self) -> Option<Resource> {
+        let capacities = self.partitions.values().flat_map(|partition| partition.capacities.iter());
+        capacities.cloned().reduce(|largest, capacity| largest.most(&capacity))
+    }
+
+    pub fn usable_nodes(&self) -> usize {
+        self.partitions.values().map(|partition| partition.usable_nodes).sum()
+    }
+
+    /// The queue's guarantee and maximum on unlabelled nodes, as fractions of its parent's.
+    pub fn shares_of_parent(&self, queue: QueueIndex) -> (f64, f64) {
+        let total = self.partitions.get("").filter(|partition| partition.usable_nodes > 0);
+        // Percentages hold for a cluster of any size, so an empty one borrows a size.
+        let total =
+            total.map_or(Resource::new(1 << 30, 1 << 20), |partition| partition.total.clone());
+        let all = shares::entitlements(&self.tree, "", &total);
+        let (own, parent) = (&all[queue], &all[self.tree[queue].parent.unwrap_or(ROOT)]);
+        let of = |part, whole| crate::rm::amount::Calculator::Memory.share(part, whole);
+        (of(&own.guarantee, &parent.guarantee), of(&own.maximum, &parent.maximum))
+    }
+
+    pub fn label_count(&self) -> usize {
+        self.partitions.len()
+    }
+
+    pub fn knows_label(&self, label: &str) -> bool {
+        self.partitions.contains_key(label)
+    }
+}

@@ -1,0 +1,101 @@
+//! The nodes with one label, and what each queue uses and wants of them.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use super::free_index::FreeIndex;
+use super::queues::{QueueIndex, QueueTree, ROOT};
+use super::reservation::Reservation;
+use super::shares::{Entitlement, entitlements};
+use crate::model::{ApplicationId, Resource};
+use crate::rm::amount::{Amount, Sizes};
+
+/// An application's place in its queue's line. The least is served first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Rank {
+    pub priority: Reverse<i32>,
+    /// Zero in a FIFO queue.
+    pub share: u64,
+    pub arrival: u64,
+    pub application: ApplicationId,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct UserLoad {
+    pub used: Resource,
+    /// Containers other than ApplicationMasters.
+    pub tasks: usize,
+    pub waiting: usize,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct QueueLoad {
+    pub entitlement: Entitlement,
+    /// Here and in the queues below, as are `containers` and `waiting`.
+    pub used: Resource,
+    pub containers: usize,
+    pub waiting: usize,
+    /// Breaks ties between queues, so that they take turns.
+    pub last_served: u64,
+    // The rest is for leaves.
+    pub masters: Resource,
+    pub line: BTreeSet<Rank>,
+    pub wanted_sizes: Sizes,
+    pub holders: BTreeMap<ApplicationId, Resource>,
+    pub users: HashMap<String, UserLoad>,
+    pub waiting_users: usize,
+}
+
+impl QueueLoad {
+    pub fn change_user(&mut self, name: &str, change: impl FnOnce(&mut UserLoad)) {
+        let user = self.users.entry(name.to_owned()).or_default();
+        self.waiting_users -= usize::from(user.waiting > 0);
+        change(user);
+        self.waiting_users += usize::from(user.waiting > 0);
+        if user.waiting == 0 && user.tasks == 0 && user.used == Resource::default() {
+            self.users.remove(name);
+        }
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Partition {
+    /// Of the nodes that take work, as is `usable_nodes`.
+    pub total: Resource,
+    pub usable_nodes: usize,
+    /// Also of nodes that are away for now, as is `known_total`.
+    pub capacities: Sizes,
+    pub known_total: Resource,
+    pub free: FreeIndex,
+    pub free_by_rack: HashMap<String, FreeIndex>,
+    pub wanted_sizes: Sizes,
+    pub queues: Vec<QueueLoad>,
+    /// At most one for each leaf.
+    pub reservations: BTreeMap<QueueIndex, Reservation>,
+    /// Whether `total` changed since the entitlements were worked out.
+    pub resized: bool,
+    /// Whether something changed that may let a waiting application in.
+    pub stirred: bool,
+}
+
+impl Partition {
+    pub fn new(tree: &QueueTree) -> Self {
+        Self { queues: vec![QueueLoad::default(); tree.queues.len()], ..Self::default() }
+    }
+
+    pub fn entitle(&mut self, tree: &QueueTree, label: &str) {
+        for (load, entitlement) in
+            self.queues.iter_mut().zip(entitlements(tree, label, &self.total))
+        {
+            load.entitlement = entitlement;
+        }
+    }
+
+    pub fn unused(&self) -> Resource {
+        self.total.minus(&self.queues[ROOT].used)
+    }
+
+    pub fn is_vacant(&self) -> bool {
+        self.capacities.is_empty() && self.queues[ROOT].waiting + self.queues[ROOT].containers == 0
+    }
+}

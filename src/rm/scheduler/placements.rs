@@ -1,0 +1,146 @@
+//! Containers' charges against their nodes and their queues.
+
+use super::nodes::NodeKey;
+use super::{Scheduler, partition_in};
+use crate::model::{ApplicationId, ContainerId, NodeId, Resource};
+use crate::rm::amount::Amount;
+
+#[derive(Debug)]
+pub struct Placement {
+    pub node: NodeKey,
+    /// The node's label at the time.
+    pub label: String,
+    pub size: Resource,
+    pub is_master: bool,
+    pub serial: u64,
+    /// False once it is told to stop: its queue is refunded then, and its node when it has ended.
+    pub owned: bool,
+}
+
+impl Scheduler {
+    /// Accounts for a container that already exists, whatever the limits say.
+    pub fn adopt(&mut self, id: ContainerId, node: &NodeId, size: Resource, is_master: bool) {
+        if let Some(node) = self.node_keys.get(node).filter(|_| !self.placements.contains_key(&id))
+        {
+            self.place(id, *node, size, is_master);
+        }
+    }
+
+    pub(super) fn place(
+        &mut self,
+        id: ContainerId,
+        node: NodeKey,
+        size: Resource,
+        is_master: bool,
+    ) {
+        let applicant = self.applicants.get_mut(&id.application());
+        let owned = applicant.is_some_and(|applicant| applicant.containers.insert(id));
+        let (label, serial) = (self.nodes[&node].spec.label.clone(), self.next_serial());
+        self.placements.insert(id, Placement { node, label, size, is_master, serial, owned });
+        self.charge_node(&id, Resource::grow);
+        self.admit(id.application());
+        self.charge_queue(&id);
+    }
+
+    pub fn resize(&mut self, id: &ContainerId, size: Resource) {
+        self.refund_queue(id);
+        self.charge_node(id, Resource::shrink);
+        self.placements.entry(*id).and_modify(|placement| placement.size = size);
+        self.charge_node(id, Resource::grow);
+        self.charge_queue(id);
+    }
+
+    /// For a container that was told to stop.
+    pub fn disown(&mut self, id: &ContainerId) {
+        if !self.placements.get(id).is_some_and(|placement| placement.owned) {
+            return;
+        }
+        self.cancel_growth(*id);
+        self.warned.remove(id);
+        self.refund_queue(id);
+        self.charge_node(id, Resource::shrink);
+        self.placements.entry(*id).and_modify(|placement| placement.owned = false);
+        self.charge_node(id, Resource::grow);
+        if let Some(applicant) = self.applicants.get_mut(&id.application()) {
+            applicant.containers.remove(id);
+        }
+    }
+
+    /// For a container that has ended.
+    pub fn release(&mut self, id: &ContainerId) {
+        self.disown(id);
+        self.charge_node(id, Resource::shrink);
+        let Some(placement) = self.placements.remove(id) else { return };
+        if let Some(node) = self.nodes.get_mut(&placement.node) {
+            node.containers.remove(id);
+        }
+        self.note_progress(&placement);
+    }
+
+    fn charge_node(&mut self, id: &ContainerId, apply: fn(&mut Resource, &Resource)) {
+        let Some(placement) = self.placements.get(id) else { return };
+        let (size, owned, is_master) =
+            (placement.size.clone(), placement.owned, placement.is_master);
+        self.change_node(placement.node, |node| {
+            node.containers.insert(*id);
+            apply(&mut node.used, &size);
+            if !owned {
+                apply(&mut node.leaving, &size);
+            } else if is_master {
+                apply(&mut node.masters, &size);
+            }
+        });
+    }
+
+    pub(super) fn charge_queue(&mut self, id: &ContainerId) {
+        self.change_accounts(id, Resource::grow, 1);
+    }
+
+    pub(super) fn refund_queue(&mut self, id: &ContainerId) {
+        self.change_accounts(id, Resource::shrink, -1);
+    }
+
+    fn change_accounts(
+        &mut self,
+        id: &ContainerId,
+        apply: fn(&mut Resource, &Resource),
+        step: isize,
+    ) {
+        let Some(placement) = self.placements.get(id).filter(|placement| placement.owned) else {
+            return;
+        };
+        let Some(applicant) = self.applicants.get(&id.application()) else { return };
+        let (label, size) = (placement.label.clone(), &placement.size);
+        let partition = partition_in(&mut self.partitions, &self.tree, &label);
+        partition.stirred = true;
+        for queue in self.tree.lineage(applicant.queue) {
+            let load = &mut partition.queues[queue];
+            apply(&mut load.used, size);
+            load.containers = load.containers.saturating_add_signed(step);
+        }
+        let leaf = &mut partition.queues[applicant.queue];
+        if placement.is_master {
+            apply(&mut leaf.masters, size);
+        }
+        leaf.change_user(&applicant.user, |user| {
+            apply(&mut user.used, size);
+            user.tasks =
+                user.tasks.saturating_add_signed(if placement.is_master { 0 } else { step });
+        });
+        let held = leaf.holders.entry(id.application()).or_default();
+        apply(held, size);
+        if *held == Resource::default() {
+            leaf.holders.remove(&id.application());
+        }
+        if applicant.ranks.contains_key(&label) {
+            self.rerank(id.application(), &label);
+        }
+    }
+
+    /// How many containers the application holds, and their sum.
+    pub fn held(&self, id: ApplicationId) -> (usize, Resource) {
+        let Some(applicant) = self.applicants.get(&id) else { return Default::default() };
+        let parts = self.loads(applicant.queue).filter_map(|(_, load)| load.holders.get(&id));
+        (applicant.containers.len(), parts.fold(Resource::default(), |sum, part| sum.plus(part)))
+    }
+}

@@ -1,0 +1,317 @@
+//! Takes borrowed room back for a queue that is below its guarantee.
+//!
+//! Every round plans afresh, so a warning is lifted as soon as it is no longer needed. Containers
+//! are taken only where that makes room for a particular ask, to which the room is then promised.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use super::Scheduler;
+use super::allocation::Grant;
+use super::asks::{Applicant, AskKey, Purpose};
+use super::nodes::NodeKey;
+use super::partition::Partition;
+use super::placements::Placement;
+use super::queues::{QueueIndex, ROOT};
+use crate::model::{ApplicationId, ContainerId, Millis, Resource};
+use crate::rm::amount::Amount;
+
+/// For each queue, in one round.
+const MOST_EVICTIONS: usize = 128;
+const MOST_FAILED_SEARCHES: usize = 16;
+
+/// Room that is being emptied for one container. Its node takes nothing else meanwhile.
+#[derive(Debug)]
+pub struct Promise {
+    pub application: ApplicationId,
+    pub queue: QueueIndex,
+    pub key: AskKey,
+    pub node: NodeKey,
+    pub deadline: Millis,
+}
+
+#[derive(Clone, Copy)]
+struct Candidate<'a> {
+    id: ContainerId,
+    leaf: QueueIndex,
+    placement: &'a Placement,
+}
+
+/// The state of one partition as it would be after the evictions planned so far.
+struct Plan<'a> {
+    scheduler: &'a Scheduler,
+    partition: &'a Partition,
+    /// In the order in which to take them.
+    candidates: Vec<Candidate<'a>>,
+    taken: BTreeSet<ContainerId>,
+    used: Vec<Resource>,
+    free: BTreeMap<NodeKey, Resource>,
+}
+
+impl<'a> Plan<'a> {
+    fn new(scheduler: &'a Scheduler, label: &str, partition: &'a Partition) -> Self {
+        let mut candidates = Vec::new();
+        for applicant in
+            scheduler.applicants.values().filter(|app| scheduler.tree[app.queue].preemptable)
+        {
+            let all = applicant.containers.iter().map(|id| Candidate {
+                id: *id,
+                leaf: applicant.queue,
+                placement: &scheduler.placements[id],
+            });
+            candidates.extend(all.filter(|candidate| candidate.placement.label == label));
+        }
+        candidates.sort_by_cached_key(|Candidate { id, placement, .. }| {
+            let priority = scheduler.applicants[&id.application()].priority;
+            (
+                placement.is_master,
+                !scheduler.warned.contains_key(id),
+                priority,
+                Reverse(placement.serial),
+            )
+        });
+        let free = (scheduler.nodes.iter())
+            .filter(|(_, node)| node.spec.label == label && node.spec.usable && node.promises == 0)
+            .map(|(key, node)| (*key, node.spec.capacity.minus(&node.used.minus(&node.leaving))))
+            .collect();
+        let used = partition.queues.iter().map(|load| load.used.clone()).collect();
+        let mut plan =
+            Self { scheduler, partition, candidates, taken: BTreeSet::new(), used, free };
+        for promise in
+            scheduler.promises.iter().filter(|it| scheduler.nodes[&it.node].spec.label == label)
+        {
+            scheduler
+                .tree
+                .lineage(promise.queue)
+                .for_each(|queue| plan.used[queue].grow(&promise.key.size));
+        }
+        plan
+    }
+
+    /// What `queue` would use without the `chosen` containers.
+    fn used_without(&self, queue: QueueIndex, chosen: &[Candidate]) -> Resource {
+        let below =
+            chosen.iter().filter(|candidate| self.scheduler.tree.is_within(candidate.leaf, queue));
+        below
+            .fold(self.used[queue].clone(), |used, candidate| used.minus(&candidate.placement.size))
+    }
+
+    /// Whether the candidate is borrowed, at every level up to the one that it shares with `leaf`.
+    fn may_take(&self, candidate: &Candidate, leaf: QueueIndex, chosen: &[Candidate]) -> bool {
+        let tree = &self.scheduler.tree;
+        let mut apart =
+            tree.lineage(candidate.leaf).take_while(|queue| !tree.is_within(leaf, *queue));
+        candidate.leaf != leaf
+            && !self.taken.contains(&candidate.id)
+            && chosen.iter().all(|other| other.id != candidate.id)
+            && apart.all(|queue| {
+                let guarantee = &self.partition.queues[queue].entitlement.guarantee;
+                !tree.calculator.within(&self.used_without(queue, chosen), guarantee)
+            })
+    }
+
+    fn node_for(
+        &self,
+        applicant: &Applicant,
+        key: &AskKey,
+    ) -> Option<(NodeKey, Vec<Candidate<'a>>)> {
+        let (scheduler, ask) = (self.scheduler, &applicant.asks[key]);
+        let accepts = |node: NodeKey| {
+            self.free.contains_key(&node) && applicant.accepts(ask, node, &scheduler.nodes[&node])
+        };
+        let fits = |node: NodeKey, chosen: &[Candidate]| {
+            let room = chosen
+                .iter()
+                .fold(self.free[&node].clone(), |room, it| room.plus(&it.placement.size));
+            scheduler.tree.calculator.fits(&key.size, &room)
+        };
+        if let Some(node) = self.free.keys().find(|node| fits(**node, &[]) && accepts(**node)) {
+            return Some((*node, Vec::new()));
+        }
+        let mut by_node: HashMap<NodeKey, Vec<Candidate>> = HashMap::new();
+        for candidate in
+            self.candidates.iter().filter(|candidate| accepts(candidate.placement.node))
+        {
+            let node = candidate.placement.node;
+            let chosen = by_node.entry(node).or_default();
+            if !self.may_take(candidate, applicant.queue, chosen) {
+                continue;
+            }
+            chosen.push(*candidate);
+            if fits(node, chosen) {
+                // The last may be large enough to spare some of the earlier ones.
+                for index in (0..chosen.len() - 1).rev() {
+                    let spared = chosen.remove(index);
+                    if !fits(node, chosen) {
+                        chosen.insert(index, spared);
+                    }
+                }
+                return Some((node, std::mem::take(chosen)));
+            }
+        }
+        None
+    }
+
+    /// Makes room for one container, on a node and under every maximum.
+    fn evict_for(
+        &mut self,
+        applicant: &Applicant,
+        key: &AskKey,
+    ) -> Option<(NodeKey, Vec<ContainerId>)> {
+        let (tree, leaf) = (&self.scheduler.tree, applicant.queue);
+        let (node, mut chosen) = self.node_for(applicant, key)?;
+        for queue in tree.lineage(leaf) {
+            let entitlement = &self.partition.queues[queue].entitlement;
+            while entitlement.capped
+                && !tree.calculator.within(
+                    &self.used_without(queue, &chosen).plus(&key.size),
+                    &entitlement.maximum,
+                )
+            {
+                let mut below = self.candidates.iter().filter(|it| tree.is_within(it.leaf, queue));
+                let next = *below.find(|candidate| self.may_take(candidate, leaf, &chosen))?;
+                chosen.push(next);
+            }
+        }
+        for Candidate { id, leaf, placement } in &chosen {
+            self.taken.insert(*id);
+            self.free.entry(placement.node).and_modify(|free| free.grow(&placement.size));
+            tree.lineage(*leaf).for_each(|queue| self.used[queue].shrink(&placement.size));
+        }
+        self.free.entry(node).and_modify(|free| free.shrink(&key.size));
+        tree.lineage(leaf).for_each(|queue| self.used[queue].grow(&key.size));
+        Some((node, chosen.iter().map(|candidate| candidate.id).collect()))
+    }
+
+    fn restore(
+        &mut self,
+        label: &str,
+        leaf: QueueIndex,
+        deadline: Millis,
+    ) -> Vec<(Promise, Vec<ContainerId>)> {
+        let (scheduler, load) = (self.scheduler, &self.partition.queues[leaf]);
+        let (mut evictions, mut failures, mut starts_one) = (Vec::new(), 0, false);
+        for application in load.line.iter().map(|rank| rank.application) {
+            let applicant = &scheduler.applicants[&application];
+            for (key, ask) in applicant.open_asks(label) {
+                let promises = scheduler.promises.iter();
+                let promised =
+                    promises.filter(|it| it.application == application && it.key == *key).count();
+                for _ in promised..ask.count as usize {
+                    let planned = self.used[leaf].minus(&load.used);
+                    // A second start in one round could pass the AM share or the limit on running applications.
+                    let starts = key.purpose == Purpose::Master || !applicant.admitted;
+                    if (starts && starts_one)
+                        || !scheduler
+                            .tree
+                            .calculator
+                            .within(&self.used[leaf].plus(&key.size), &load.entitlement.guarantee)
+                        || scheduler
+                            .own_obstacle(self.partition, applicant, key, &planned)
+                            .is_some()
+                    {
+                        break;
+                    }
+                    if evictions.len() == MOST_EVICTIONS || failures == MOST_FAILED_SEARCHES {
+                        return evictions;
+                    }
+                    let Some((node, victims)) = self.evict_for(applicant, key) else {
+                        failures += 1;
+                        break;
+                    };
+                    starts_one |= starts;
+                    evictions.push((
+                        Promise { application, queue: leaf, key: key.clone(), node, deadline },
+                        victims,
+                    ));
+                }
+            }
+        }
+        evictions
+    }
+}
+
+impl Scheduler {
+    /// Whether a round of preemption could have anything to do.
+    pub fn is_contended(&self) -> bool {
+        !self.warned.is_empty()
+            || self.partitions.values().any(|part| part.queues[ROOT].waiting > 0)
+    }
+
+    pub fn warned(&self) -> impl Iterator<Item = ContainerId> {
+        self.warned.keys().copied()
+    }
+
+    /// Renews the warnings, and returns the containers that have been warned for `notice`, each with
+    /// the queue that needs its room. That room is promised until `deadline`.
+    pub fn preempt(
+        &mut self,
+        now: Millis,
+        notice: Millis,
+        deadline: Millis,
+    ) -> Vec<(ContainerId, QueueIndex)> {
+        self.refresh_entitlements();
+        let mut evictions = Vec::new();
+        for (label, partition) in &self.partitions {
+            let mut plan = None;
+            for leaf in self.tree.leaves() {
+                let load = &partition.queues[leaf];
+                let is_owed = |size: &Resource| {
+                    self.tree.calculator.within(&load.used.plus(size), &load.entitlement.guarantee)
+                };
+                if load.wanted_sizes.iter().any(is_owed) {
+                    let plan = plan.get_or_insert_with(|| Plan::new(self, label, partition));
+                    evictions.extend(plan.restore(label, leaf, deadline));
+                }
+            }
+        }
+        let earlier = std::mem::take(&mut self.warned);
+        let since = |id: &ContainerId| earlier.get(id).copied().unwrap_or(now);
+        let mut due = Vec::new();
+        for (promise, victims) in evictions {
+            if victims.iter().all(|id| now - since(id) >= notice) {
+                victims.iter().for_each(|id| self.disown(id));
+                due.extend(victims.into_iter().map(|id| (id, promise.queue)));
+                self.change_node(promise.node, |node| node.promises += 1);
+                self.promises.push(promise);
+            } else {
+                self.warned.extend(victims.iter().map(|id| (*id, since(id))));
+            }
+        }
+        due
+    }
+
+    pub(super) fn break_promises(&mut self, broken: impl Fn(&Promise) -> bool) {
+        for promise in self.promises.extract_if(.., |promise| broken(promise)).collect::<Vec<_>>() {
+            self.change_node(promise.node, |node| node.promises -= 1);
+        }
+    }
+
+    pub(super) fn keep_promises(&mut self, now: Millis, grants: &mut Vec<Grant>) {
+        for promise in std::mem::take(&mut self.promises) {
+            let node = &self.nodes[&promise.node];
+            let fits = self.tree.calculator.fits(&promise.key.size, &node.free());
+            if !fits && node.leaving != Resource::default() && now < promise.deadline {
+                self.promises.push(promise);
+                continue;
+            }
+            if fits && self.is_still_owed(&promise) {
+                grants.extend(self.grant(promise.application, &promise.key, promise.node));
+            }
+            self.change_node(promise.node, |node| node.promises -= 1);
+        }
+    }
+
+    fn is_still_owed(&self, promise: &Promise) -> bool {
+        let Some(applicant) = self.applicants.get(&promise.application) else { return false };
+        let Some(ask) = applicant.asks.get(&promise.key).filter(|ask| ask.count > 0) else {
+            return false;
+        };
+        let (partition, nothing) = (&self.partitions[&ask.label], Resource::default());
+        applicant.accepts(ask, promise.node, &self.nodes[&promise.node])
+            && self.own_obstacle(partition, applicant, &promise.key, &nothing).is_none()
+            && self
+                .full_queue(partition, promise.queue, &promise.key.size, |_| nothing.clone())
+                .is_none()
+    }
+}

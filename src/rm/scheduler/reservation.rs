@@ -1,0 +1,223 @@
+//! Keeps small containers from starving a large one.
+//!
+//! The first ask in a queue that smaller ones could overtake gets the queue's reservation: nodes
+//! that take nothing else, and a place under the maximums. The containers it waits for may
+//! themselves be waiting for room, so a reservation that makes no progress lapses, whatever fits is
+//! let in, and the next one is twice as patient.
+
+use super::Scheduler;
+use super::asks::{AskKey, Purpose};
+use super::nodes::NodeKey;
+use super::partition::Rank;
+use super::placements::Placement;
+use super::queues::QueueIndex;
+use crate::model::{ApplicationId, Millis, Resource};
+use crate::rm::amount::Amount;
+
+/// One reservation takes at most a tenth of the nodes, and at most this many.
+const MOST_NODES: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Hold {
+    Everything,
+    /// Masters there must end first, and they need their tasks to run.
+    Masters,
+}
+
+#[derive(Debug)]
+pub struct Reservation {
+    pub application: ApplicationId,
+    pub key: AskKey,
+    pub nodes: Vec<NodeKey>,
+    pub serial: u64,
+    pub deadline: Millis,
+    patience: Millis,
+    progressed: bool,
+    /// Whether it may take further nodes.
+    growing: bool,
+}
+
+impl Reservation {
+    pub fn is_for(&self, id: ApplicationId, key: &AskKey) -> bool {
+        self.application == id && self.key == *key
+    }
+}
+
+impl Scheduler {
+    pub(super) fn reserve(
+        &mut self,
+        id: ApplicationId,
+        key: &AskKey,
+        label: &str,
+        needs_node: bool,
+        now: Millis,
+    ) {
+        let (serial, calculator) = (self.next_serial(), self.tree.calculator);
+        let (applicant, Some(partition)) = (&self.applicants[&id], self.partitions.get_mut(label))
+        else {
+            return;
+        };
+        let leaf = applicant.queue;
+        if !partition.reservations.contains_key(&leaf) {
+            let has_rival =
+                partition.wanted_sizes.iter().any(|other| !calculator.fits(&key.size, other));
+            let is_possible =
+                calculator.within(&key.size, &partition.queues[leaf].entitlement.maximum);
+            if !has_rival || !is_possible {
+                return;
+            }
+            let patience = applicant.patience.unwrap_or(self.patience);
+            let reservation = Reservation {
+                application: id,
+                key: key.clone(),
+                nodes: Vec::new(),
+                serial,
+                deadline: now.saturating_add(patience),
+                patience,
+                progressed: false,
+                growing: true,
+            };
+            partition.reservations.insert(leaf, reservation);
+        }
+        let held = &partition.reservations[&leaf];
+        let most = (applicant.asks[key].count as usize)
+            .min(1 + partition.usable_nodes / 10)
+            .min(MOST_NODES);
+        if !(needs_node && held.is_for(id, key) && held.growing && held.nodes.len() < most) {
+            return;
+        }
+        let found = self.node_to_reserve(id, key, label);
+        let Some(held) = self.reservation_mut(label, leaf) else { return };
+        held.growing = matches!(found, Some((_, Hold::Everything)));
+        if let Some((node, hold)) = found {
+            held.nodes.push(node);
+            self.change_node(node, |node| node.reserved = Some((leaf, hold)));
+        }
+    }
+
+    fn reservation_mut(&mut self, label: &str, leaf: QueueIndex) -> Option<&mut Reservation> {
+        self.partitions.get_mut(label)?.reservations.get_mut(&leaf)
+    }
+
+    fn node_to_reserve(
+        &self,
+        id: ApplicationId,
+        key: &AskKey,
+        label: &str,
+    ) -> Option<(NodeKey, Hold)> {
+        let (calculator, applicant) = (self.tree.calculator, &self.applicants[&id]);
+        let ask = &applicant.asks[key];
+        let own: Vec<&Placement> = (applicant.containers.iter())
+            .filter(|container| {
+                key.purpose == Purpose::Growth(**container) || self.placements[*container].is_master
+            })
+            .map(|container| &self.placements[container])
+            .collect();
+        let search = |hold: Hold, shunned: &[NodeKey]| {
+            let suits = |node_key: NodeKey| {
+                let node = &self.nodes[&node_key];
+                let here = own.iter().filter(|placement| placement.node == node_key);
+                let staying = match hold {
+                    Hold::Masters => here.fold(Resource::default(), |sum, own| sum.plus(&own.size)),
+                    Hold::Everything => (here.filter(|own| !own.is_master))
+                        .fold(node.masters.clone(), |sum, own| sum.plus(&own.size)),
+                };
+                node.reserved.is_none()
+                    && applicant.accepts(ask, node_key, node)
+                    && !shunned.contains(&node_key)
+                    && calculator.fits(&key.size, &node.spec.capacity.minus(&staying))
+            };
+            Some((
+                self.partitions[label].free.roomiest(calculator, &Resource::default(), suits)?,
+                hold,
+            ))
+        };
+        search(Hold::Everything, &applicant.shunned)
+            .or_else(|| search(Hold::Everything, &[]))
+            .or_else(|| search(Hold::Masters, &[]))
+    }
+
+    pub(super) fn cancel_reservation(
+        &mut self,
+        label: &str,
+        leaf: QueueIndex,
+    ) -> Option<Reservation> {
+        let partition = self.partitions.get_mut(label)?;
+        let held = partition.reservations.remove(&leaf)?;
+        partition.stirred = true;
+        held.nodes.iter().for_each(|node| self.change_node(*node, |node| node.reserved = None));
+        Some(held)
+    }
+
+    /// An application of higher priority does not wait behind a reservation.
+    pub(super) fn yield_reservation_to(&mut self, rank: Rank, leaf: QueueIndex, label: &str) {
+        let held = self.partitions[label].reservations.get(&leaf);
+        if held.is_some_and(|held| self.applicants[&held.application].priority < rank.priority.0) {
+            self.cancel_reservation(label, leaf);
+        }
+    }
+
+    /// Gives up one node, because the ask got a container on `granted`.
+    pub(super) fn redeem_reservation(
+        &mut self,
+        id: ApplicationId,
+        key: &AskKey,
+        label: &str,
+        granted: NodeKey,
+    ) {
+        let leaf = self.applicants[&id].queue;
+        let Some(held) = self.reservation_mut(label, leaf).filter(|held| held.is_for(id, key))
+        else {
+            return;
+        };
+        if held.nodes.len() > 1 {
+            let position = held.nodes.iter().position(|node| *node == granted);
+            let node = held.nodes.remove(position.unwrap_or(held.nodes.len() - 1));
+            held.growing = false;
+            self.change_node(node, |node| node.reserved = None);
+        } else {
+            self.cancel_reservation(label, leaf);
+        }
+    }
+
+    pub(super) fn note_progress(&mut self, ended: &Placement) {
+        let node = &self.nodes[&ended.node];
+        if let Some((leaf, hold)) = node.reserved
+            && (hold == Hold::Everything || ended.is_master)
+            && let Some(held) = self.reservation_mut(&node.spec.label.clone(), leaf)
+        {
+            held.progressed = true;
+        }
+    }
+
+    /// Returns the labels in which a reservation lapsed.
+    pub(super) fn lapse_reservations(&mut self, now: Millis) -> Vec<String> {
+        let mut lapsed = Vec::new();
+        for (label, partition) in &mut self.partitions {
+            for (leaf, held) in &mut partition.reservations {
+                if std::mem::take(&mut held.progressed) {
+                    held.deadline = now.saturating_add(held.patience);
+                } else if held.deadline <= now {
+                    lapsed.push((label.clone(), *leaf));
+                }
+            }
+        }
+        for (label, leaf) in &lapsed {
+            let Some(held) = self.cancel_reservation(label, *leaf) else { continue };
+            let Some(applicant) = self.applicants.get_mut(&held.application) else { continue };
+            applicant.patience = Some(held.patience.saturating_mul(2));
+            held.nodes.into_iter().for_each(|node| applicant.shun(node));
+        }
+        lapsed.into_iter().map(|(label, _)| label).collect()
+    }
+
+    /// How many nodes are reserved for the application, and for how much in all.
+    pub fn reserved(&self, id: ApplicationId) -> (usize, Resource) {
+        let Some(leaf) = self.queue_of(id) else { return Default::default() };
+        let all =
+            self.partitions.values().filter_map(|partition| partition.reservations.get(&leaf));
+        all.filter(|held| held.application == id).fold(Default::default(), |(count, sum), held| {
+            (count + held.nodes.len(), sum.plus(&held.key.size.times(held.nodes.len() as f64)))
+        })
+    }
+}

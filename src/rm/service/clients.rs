@@ -1,0 +1,179 @@
+use serde_json::json;
+
+use super::admin::require_admin;
+use super::{Manager, blocking};
+use crate::model::*;
+use crate::rm::acl::Principal;
+use crate::rm::cluster::{Cluster, Topic};
+use crate::rm::staging::Standing;
+use crate::wire::{Caller, ClientExtension, ClientProtocol, ErrorClass, RpcResult};
+
+impl Manager {
+    async fn look<T>(
+        &self,
+        caller: &Caller,
+        look: impl FnOnce(&Cluster, &Principal) -> RpcResult<T>,
+    ) -> RpcResult<T> {
+        let who = self.who(caller).await?;
+        self.driver.read(|cluster| look(cluster, &who)).await
+    }
+}
+
+impl ClientProtocol for Manager {
+    async fn new_application(&self, caller: &Caller, (): ()) -> RpcResult<NewApplication> {
+        self.who(caller).await?;
+        self.driver.call(|cluster| Ok(cluster.new_application())).await
+    }
+
+    async fn submit(&self, caller: &Caller, submission: Submission) -> RpcResult<()> {
+        let mut details = json!({
+            "application": submission.id,
+            "name": mask_secrets(&submission.name),
+            "queue": submission.queue,
+            "resources": submission.master_resource.to_string(),
+        });
+        let outcome = match self.who(caller).await {
+            Ok(who) => self.driver.call(|cluster| cluster.submit(&who, submission)).await,
+            Err(error) => Err(error),
+        };
+        if let Ok(queue) = &outcome {
+            details["queue"] = json!(queue);
+        }
+        self.audit.record(caller, "submit", details, &outcome);
+        outcome.map(drop)
+    }
+
+    async fn application_report(
+        &self,
+        caller: &Caller,
+        id: ApplicationId,
+    ) -> RpcResult<ApplicationReport> {
+        self.look(caller, |cluster, who| cluster.application_report(who, id)).await
+    }
+
+    async fn applications(
+        &self,
+        caller: &Caller,
+        filter: ApplicationFilter,
+    ) -> RpcResult<Vec<ApplicationReport>> {
+        self.look(caller, |cluster, who| Ok(cluster.application_reports(who, &filter))).await
+    }
+
+    async fn kill(
+        &self,
+        caller: &Caller,
+        KillRequest { application, reason }: KillRequest,
+    ) -> RpcResult<bool> {
+        let mut details = json!({"application": application});
+        if let Some((owner, queue, held)) =
+            self.driver.peek(|cluster| cluster.holdings(application))
+        {
+            details = json!({"application": application, "owner": owner, "queue": queue, "resources": held.to_string()});
+        }
+        self.audited(caller, "kill", details, |cluster, who| {
+            cluster.kill(who, application, &reason)
+        })
+        .await
+        .map(|()| true)
+    }
+
+    async fn attempts(&self, caller: &Caller, id: ApplicationId) -> RpcResult<Vec<AttemptReport>> {
+        self.look(caller, |cluster, who| cluster.attempt_reports(who, id)).await
+    }
+
+    async fn attempt_report(&self, caller: &Caller, id: AttemptId) -> RpcResult<AttemptReport> {
+        self.look(caller, |cluster, who| cluster.attempt_report(who, id)).await
+    }
+
+    async fn containers(&self, caller: &Caller, id: AttemptId) -> RpcResult<Vec<ContainerReport>> {
+        self.look(caller, |cluster, who| cluster.container_reports(who, id)).await
+    }
+
+    async fn container_report(
+        &self,
+        caller: &Caller,
+        id: ContainerId,
+    ) -> RpcResult<ContainerReport> {
+        self.look(caller, |cluster, who| cluster.container_report(who, id)).await
+    }
+
+    async fn signal(&self, caller: &Caller, request: SignalRequest) -> RpcResult<()> {
+        let details = json!({"container": request.container, "signal": request.command});
+        self.audited(caller, "signal", details, |cluster, who| cluster.signal(who, request)).await
+    }
+
+    async fn node_counts(&self, caller: &Caller, (): ()) -> RpcResult<NodeCounts> {
+        self.look(caller, |cluster, _| Ok(cluster.node_counts())).await
+    }
+
+    async fn nodes(&self, caller: &Caller, states: Vec<NodeState>) -> RpcResult<Vec<NodeReport>> {
+        self.look(caller, |cluster, _| Ok(cluster.node_reports(&states))).await
+    }
+
+    async fn queue_info(&self, caller: &Caller, query: QueueQuery) -> RpcResult<Option<QueueInfo>> {
+        self.look(caller, |cluster, who| Ok(cluster.queue_info(who, &query))).await
+    }
+
+    async fn queue_rights(&self, caller: &Caller, (): ()) -> RpcResult<Vec<QueueRights>> {
+        self.look(caller, |cluster, who| Ok(cluster.queue_rights(who))).await
+    }
+
+    async fn resource_types(&self, caller: &Caller, (): ()) -> RpcResult<Vec<String>> {
+        self.look(caller, |cluster, _| Ok(cluster.resource_types())).await
+    }
+
+    async fn resource_profiles(&self, _: &Caller, (): ()) -> RpcResult<()> {
+        Err(ErrorClass::FeatureNotEnabled.with("this ResourceManager has no resource profiles"))
+    }
+}
+
+impl ClientExtension for Manager {
+    async fn stage(&self, caller: &Caller, chunk: StageChunk) -> RpcResult<StageProgress> {
+        let user = self.who(caller).await?.name;
+        let (driver, staging) = (self.driver.clone(), self.staging.clone());
+        blocking(move || {
+            let standing = |id| {
+                driver.peek(|cluster| match (cluster.active_owner(id), cluster.knows(id)) {
+                    (Some(_), _) => Standing::Active,
+                    (None, true) => Standing::Over,
+                    (None, false) => Standing::Unsubmitted,
+                })
+            };
+            let id = chunk.application;
+            let is_own = |cluster: &Cluster| {
+                cluster.may_have_issued(id)
+                    && cluster.active_owner(id).is_none_or(|owner| owner == user)
+            };
+            if !driver.peek(is_own) {
+                return Err(ErrorClass::AccessControl
+                    .with(format!("{id} is not an application of user {user}")));
+            }
+            staging.stage(&user, &chunk, now_millis(), standing)
+        })
+        .await
+    }
+
+    async fn watch(&self, caller: &Caller, watch: Watch) -> RpcResult<ApplicationDetail> {
+        let who = self.who(caller).await?;
+        self.driver
+            .wait(Topic::Application(watch.application), |cluster| !cluster.is_seen(&who, &watch))
+            .await;
+        self.look(caller, |cluster, who| cluster.application_detail(who, &watch)).await
+    }
+
+    async fn overview(&self, caller: &Caller, (): ()) -> RpcResult<ClusterOverview> {
+        self.look(caller, |cluster, _| Ok(cluster.overview())).await
+    }
+
+    async fn drain(
+        &self,
+        caller: &Caller,
+        DrainRequest { node, timeout_ms }: DrainRequest,
+    ) -> RpcResult<()> {
+        self.audited(caller, "drain", json!({"node": node}), |cluster, who| {
+            require_admin(who, "drain a node")?;
+            cluster.drain(&node, timeout_ms)
+        })
+        .await
+    }
+}

@@ -1,0 +1,79 @@
+//! Who gets through each port.
+
+use std::sync::Arc;
+
+use super::Manager;
+use crate::config::keys::rm::SECRET_FILE;
+use crate::model::{AmTokenId, now_millis};
+use crate::wire::{Authenticator, ErrorClass, Peer, Proof, RpcResult, TokenBearer, tokens};
+
+/// The client, admin and web ports.
+pub struct ClientGate(pub Arc<Manager>);
+
+impl Authenticator for ClientGate {
+    fn allow_simple(&self, peer: &Peer) -> RpcResult<()> {
+        self.0.surroundings().access.client_account(peer).map(drop)
+    }
+
+    fn allow_claim(&self, peer: &Peer, user: &str) -> RpcResult<()> {
+        self.0.surroundings().access.allow_claim(peer, user)
+    }
+
+    fn token_bearer(&self, identifier: &[u8]) -> RpcResult<TokenBearer> {
+        self.0.driver.peek(|cluster| {
+            let (user, password) = cluster.token_holder(identifier, now_millis())?;
+            Ok(TokenBearer {
+                user: user.to_owned(),
+                proof: Proof::Token(identifier.to_vec()),
+                password: password.to_vec(),
+            })
+        })
+    }
+}
+
+/// The scheduler port.
+pub struct MasterGate(pub Arc<Manager>);
+
+impl Authenticator for MasterGate {
+    fn allow_simple(&self, _: &Peer) -> RpcResult<()> {
+        Err(ErrorClass::AccessControl.with("the scheduler's port needs an AM-RM token"))
+    }
+
+    fn token_bearer(&self, identifier: &[u8]) -> RpcResult<TokenBearer> {
+        let token: AmTokenId = tokens::parse(identifier)?;
+        let (user, password) =
+            self.0.driver.peek(|cluster| cluster.master_password(&token, identifier))?;
+        Ok(TokenBearer { user, proof: Proof::AmToken(token), password })
+    }
+}
+
+/// The resource tracker's port.
+pub struct NodeGate(pub Arc<Manager>);
+
+impl Authenticator for NodeGate {
+    fn allow_simple(&self, peer: &Peer) -> RpcResult<()> {
+        self.0.surroundings().access.allow_node(peer)
+    }
+
+    /// The name that a node gives is used for nothing.
+    fn allow_claim(&self, peer: &Peer, _: &str) -> RpcResult<()> {
+        self.allow_simple(peer)
+    }
+
+    fn token_bearer(&self, identifier: &[u8]) -> RpcResult<TokenBearer> {
+        let refusal = |problem: String| ErrorClass::AccessControl.with(problem);
+        let secret = self.0.secret.as_ref().ok_or_else(|| {
+            refusal(format!(
+                "the ResourceManager has no cluster secret; set {SECRET_FILE} there too"
+            ))
+        })?;
+        let password = secret
+            .password(identifier)
+            .ok_or_else(|| refusal("only the cluster secret opens this port".into()))?;
+        Ok(TokenBearer {
+            user: "node".to_owned(),
+            proof: Proof::Token(identifier.to_vec()),
+            password,
+        })
+    }
+}

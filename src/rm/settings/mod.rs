@@ -1,0 +1,146 @@
+//! Reads the configuration into what the pure core needs.
+
+mod capacity;
+mod fair;
+
+use std::time::Duration;
+
+use super::amount::Calculator;
+use super::hosts::HostLists;
+use super::scheduler::{Mapping, Queue, QueueTree, ROOT};
+use crate::config::keys::rm::*;
+use crate::config::{Config, ConfigError, RmPort};
+use crate::model::{Millis, Resource};
+
+const MOST_QUEUES: usize = 10_000;
+const DEEPEST_QUEUE: usize = 32;
+/// For a cluster with one queue, where Hadoop's tenth would run one application at a time.
+const GENEROUS_MASTER_SHARE: f64 = 0.5;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Preemption {
+    pub interval: Millis,
+    pub notice: Millis,
+    pub grace: Millis,
+}
+
+#[derive(Clone, Debug)]
+pub struct Policy {
+    /// Whether anything is stored.
+    pub recovery: bool,
+    pub web_address: String,
+    pub hosts: HostLists,
+    pub minimum_allocation: Resource,
+    pub memory_increment: u64,
+    /// Zero in a dimension leaves it to the nodes.
+    pub maximum_allocation: Resource,
+    pub resource_types: Vec<String>,
+    pub max_priority: Option<i32>,
+    pub reservation_patience: Millis,
+    pub preemption: Option<Preemption>,
+    /// The default, and the most that may be asked for.
+    pub max_attempts: u32,
+    pub most_attempts: u32,
+    pub heartbeat_interval: Millis,
+    pub node_expiry: Millis,
+    pub master_expiry: Millis,
+    pub allocation_expiry: Millis,
+    pub drain_timeout: Option<Millis>,
+    pub drain_awaits_applications: bool,
+    pub key_interval: Millis,
+    pub token_lifetime: Millis,
+    pub history_length: usize,
+    pub aggregates_logs: bool,
+    pub log_status_timeout: Millis,
+}
+
+fn millis(duration: Duration) -> Millis {
+    duration.as_nanos().div_ceil(1_000_000) as Millis
+}
+
+impl Policy {
+    pub fn load(config: &Config) -> Result<Self, ConfigError> {
+        let minimum = Resource::new(config.get(&MINIMUM_MB)?, config.get(&MINIMUM_VCORES)?);
+        let (most_mb, most_vcores) = (config.get(&MAXIMUM_MB)?, config.get(&MAXIMUM_VCORES)?);
+        if most_mb.is_some_and(|most| most < minimum.memory_mb) {
+            return Err(config.invalid(&MAXIMUM_MB, format!("this is less than {MINIMUM_MB}")));
+        }
+        if most_vcores.is_some_and(|most| most < minimum.vcores) {
+            return Err(
+                config.invalid(&MAXIMUM_VCORES, format!("this is less than {MINIMUM_VCORES}"))
+            );
+        }
+        let preemption = Preemption {
+            interval: millis(config.get(&PREEMPTION_INTERVAL)?),
+            notice: millis(config.get(&PREEMPTION_NOTICE)?),
+            grace: millis(config.get(&PREEMPTION_GRACE)?),
+        };
+        let max_attempts = config.get(&MAX_ATTEMPTS)?;
+        let web_addresses = config.rm_addresses(RmPort::Web)?;
+        Ok(Self {
+            recovery: config.get(&STATE_DIR)?.is_some(),
+            web_address: web_addresses.first().map(ToString::to_string).unwrap_or_default(),
+            hosts: HostLists::load(config)?,
+            memory_increment: config.get(&INCREMENT_MB)?.unwrap_or(minimum.memory_mb),
+            minimum_allocation: minimum,
+            maximum_allocation: Resource::new(most_mb.unwrap_or(0), most_vcores.unwrap_or(0)),
+            resource_types: config.get(&RESOURCE_TYPES)?,
+            max_priority: config.get(&MAX_PRIORITY)?,
+            reservation_patience: millis(config.get(&RESERVATION_TIMEOUT)?),
+            preemption: (config.get(&PREEMPTION)? || config.get(&FAIR_PREEMPTION)?)
+                .then_some(preemption),
+            max_attempts,
+            most_attempts: config.get(&GLOBAL_MAX_ATTEMPTS)?.unwrap_or(max_attempts),
+            heartbeat_interval: millis(config.get(&HEARTBEAT_INTERVAL)?),
+            node_expiry: millis(config.get(&NODE_EXPIRY)?),
+            master_expiry: millis(config.get(&MASTER_EXPIRY)?),
+            allocation_expiry: millis(config.get(&ALLOCATION_EXPIRY)?),
+            drain_timeout: config.get(&DRAIN_TIMEOUT)?.map(millis),
+            drain_awaits_applications: config.get(&DRAIN_AWAITS_APPLICATIONS)?,
+            key_interval: millis(config.get(&KEY_INTERVAL)?).max(1000),
+            token_lifetime: millis(config.get(&TOKEN_LIFETIME)?),
+            history_length: config.get(&HISTORY_LENGTH)?,
+            aggregates_logs: config
+                .get_named::<bool>("yarn.log-aggregation-enable")?
+                .unwrap_or(false),
+            log_status_timeout: millis(config.get(&LOG_STATUS_TIMEOUT)?),
+        })
+    }
+}
+
+pub fn load_queues(config: &Config) -> Result<QueueTree, ConfigError> {
+    let mut tree = match config.get(&SCHEDULER_CLASS)? {
+        SchedulerClass::Capacity => capacity::load(config)?,
+        SchedulerClass::Fair => fair::load(config)?,
+        SchedulerClass::Fifo => fifo(),
+    };
+    let root = &mut tree.queues[ROOT];
+    root.max_applications = root.max_applications.min(config.get(&MAX_APPLICATIONS)?);
+    if !config.get(&ACLS_ENABLED)? {
+        root.admin_acl.everyone = true;
+    }
+    Ok(tree)
+}
+
+/// One queue that takes every application, whichever queue it names.
+fn fifo() -> QueueTree {
+    let mut tree = QueueTree::new(Queue::root(), Calculator::Memory);
+    let queue = tree.add(ROOT, "default");
+    tree.queues[queue].master_share = Some(GENEROUS_MASTER_SHARE);
+    tree.mappings = vec![Mapping { who: tree[ROOT].submit_acl.clone(), queue: "default".into() }];
+    tree.mappings_override = true;
+    tree
+}
+
+/// Why `parent` cannot get a child of this name.
+fn child_problem(tree: &QueueTree, parent: usize, name: &str) -> Option<String> {
+    if name.is_empty() || name.contains('.') || name.contains(char::is_whitespace) {
+        Some(format!("{name:?} is not a queue's name, which has no dots or spaces"))
+    } else if tree[parent].children.iter().any(|child| tree[*child].name() == name) {
+        Some(format!("queue {name} is named twice"))
+    } else if tree.queues.len() >= MOST_QUEUES || tree.lineage(parent).count() >= DEEPEST_QUEUE {
+        Some(format!("there may be {MOST_QUEUES} queues, {DEEPEST_QUEUE} levels deep"))
+    } else {
+        None
+    }
+}

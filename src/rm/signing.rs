@@ -1,0 +1,65 @@
+//! The keys that sign tokens, and their rollover.
+
+use serde::{Deserialize, Serialize};
+
+use crate::model::{MasterKey, Millis};
+use crate::wire::tokens;
+
+/// A new key is handed out for a while before anything is signed with it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RollingKey {
+    previous: Option<MasterKey>,
+    pub current: MasterKey,
+    next: Option<MasterKey>,
+}
+
+impl RollingKey {
+    fn new(id: i32) -> Self {
+        Self { previous: None, current: tokens::generate_key(id), next: None }
+    }
+
+    pub fn newest(&self) -> &MasterKey {
+        self.next.as_ref().unwrap_or(&self.current)
+    }
+
+    pub fn find(&self, id: i32) -> Option<&MasterKey> {
+        self.previous.iter().chain([&self.current]).chain(&self.next).find(|key| key.id == id)
+    }
+
+    fn advance(&mut self) {
+        match self.next.take() {
+            Some(next) => self.previous = Some(std::mem::replace(&mut self.current, next)),
+            None => self.next = Some(tokens::generate_key(self.current.id.wrapping_add(1))),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SigningKeys {
+    pub container: RollingKey,
+    pub node: RollingKey,
+    pub master: RollingKey,
+    advanced_at: Millis,
+}
+
+impl SigningKeys {
+    pub fn new(now: Millis) -> Self {
+        // Nodes tell keys apart by id alone, so a ResourceManager without state must not repeat one.
+        let key = || RollingKey::new(now as i32);
+        Self { container: key(), node: key(), master: key(), advanced_at: now }
+    }
+
+    /// When to call [`Self::advance`]. `spread` is how long a new key needs to reach everyone.
+    pub fn due(&self, interval: Millis, spread: Millis) -> Millis {
+        let spread = spread.min(interval / 2);
+        self.advanced_at + if self.container.next.is_some() { spread } else { interval - spread }
+    }
+
+    /// Makes the next keys, or if they exist, starts to sign with them.
+    pub fn advance(&mut self, now: Millis) {
+        for key in [&mut self.container, &mut self.node, &mut self.master] {
+            key.advance();
+        }
+        self.advanced_at = now;
+    }
+}

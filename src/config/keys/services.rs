@@ -1,3 +1,56 @@
 //! Keys of the shuffle service and log aggregation.
 
-keys! {}
+use crate::config::choices;
+use crate::config::kinds::{Positive, Seconds};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub enum LogCompression {
+    None,
+    Gz,
+}
+
+choices!(LogCompression { "none" => None, "gz" => Gz });
+
+keys! {
+    /// The auxiliary services to run. `mapreduce_shuffle`, which every MapReduce job needs, is built
+    /// in. Others are Java classes: a container that asks for one is refused.
+    AUX_SERVICES: Vec<String> = "yarn.nodemanager.aux-services", "";
+    /// Where reducers fetch map output. Port 0 is chosen once and then kept.
+    SHUFFLE_PORT: u16 = "mapreduce.shuffle.port", "13562";
+    /// Beyond this many connections, reducers are told to come back later. 0 means 1024.
+    SHUFFLE_MAX_CONNECTIONS: u16 = "mapreduce.shuffle.max.connections", "0";
+    /// Whether connections stay open between fetches even if the reducer did not ask for that.
+    SHUFFLE_KEEP_ALIVE: bool = "mapreduce.shuffle.connection-keep-alive.enable", "false";
+    /// How long such a connection may be idle.
+    SHUFFLE_KEEP_ALIVE_TIMEOUT: Seconds = "mapreduce.shuffle.connection-keep-alive.timeout", "5";
+    /// Encrypted shuffle is not supported: with this on, the NodeManager refuses to start.
+    SHUFFLE_SSL: bool = "mapreduce.shuffle.ssl.enabled", "false";
+
+    /// Whether an application's logs are uploaded when it ends, and then deleted from the node.
+    LOG_AGGREGATION: bool = "yarn.log-aggregation-enable", "false";
+    /// Where they go: a path on the default file system, or an `hdfs:` or `file:` URL.
+    REMOTE_LOG_DIR: String = "yarn.nodemanager.remote-app-log-dir", "/tmp/logs";
+    /// Part of the name of each user's directory there, `bucket-SUFFIX-tfile`.
+    REMOTE_LOG_SUFFIX: String = "yarn.nodemanager.remote-app-log-dir-suffix", "logs";
+    /// The group of that directory, if the node has to create it. By default the NodeManager's.
+    REMOTE_LOG_GROUP: Option<String> = "yarn.nodemanager.remote-app-log-dir.groupname", "";
+    /// Replaces `yarn.nodemanager.remote-app-log-dir`.
+    TFILE_LOG_DIR: Option<String> = "yarn.log-aggregation.TFile.remote-app-log-dir", "";
+    /// Replaces `SUFFIX-tfile`.
+    TFILE_LOG_SUFFIX: Option<String> = "yarn.log-aggregation.TFile.remote-app-log-dir-suffix", "";
+    /// The first is the format to write, and must be `TFile`.
+    LOG_FORMATS: Vec<String> = "yarn.log-aggregation.file-formats", "TFile";
+    /// How uploaded logs are compressed.
+    LOG_COMPRESSION: LogCompression = "yarn.nodemanager.log-aggregation.compression-type", "none";
+    /// How often logs are uploaded while an application runs, if it names a pattern for that.
+    LOG_ROLL_INTERVAL: Option<Seconds> = "yarn.nodemanager.log-aggregation.roll-monitoring-interval-seconds", "-1";
+    /// A shorter interval is raised to this.
+    LOG_ROLL_INTERVAL_MIN: Seconds = "yarn.nodemanager.log-aggregation.roll-monitoring-interval-seconds.min", "3600";
+    /// How many such uploads are kept per application and node. The oldest go first.
+    LOG_ROLLS_KEPT: Positive<usize> = "yarn.nodemanager.log-aggregation.num-log-files-per-app", "30";
+    /// Which containers' logs are uploaded, unless the application says: the name of one of Hadoop's
+    /// policy classes. The default is all of them.
+    LOG_POLICY: Option<String> = "yarn.nodemanager.log-aggregation.policy.class", "";
+    /// How many applications' logs are uploaded at a time, each by a process of its own.
+    LOG_UPLOADS: Positive<u16> = "yarn.nodemanager.logaggregation.threadpool-size-max", "8";
+}

@@ -1,5 +1,281 @@
 //! Log aggregation in Hadoop's format and layout.
+//!
+//! The NodeManager decides when to upload and remembers how far it got. A worker with the job's
+//! rights reads the logs and writes the file.
 
-pub fn run_worker() -> anyhow::Result<()> {
-    anyhow::bail!("this worker is not built yet")
+mod application;
+mod format;
+mod local;
+mod remote;
+mod reports;
+#[cfg(test)]
+mod tests;
+mod tfile;
+mod upload;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, anyhow};
+use nix::unistd::{Group, User, getegid, geteuid};
+use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::sync::{Notify, Semaphore, watch};
+use tokio::time::{sleep, timeout};
+use tokio_util::sync::CancellationToken;
+
+pub use remote::read_application;
+pub use upload::run_worker;
+
+use self::application::{Application, Policy};
+use self::remote::{Remote, node_file_name};
+use self::reports::Reports;
+use self::upload::{Outcome, Target, Upload};
+use super::worker::{SpawnWorker, WorkerScope, WorkerTask};
+use crate::config::keys::services::*;
+use crate::config::{Config, ConfigError};
+use crate::model::{
+    ApplicationId, ContainerId, ContainerTokenId, ExitCode, LaunchContext, LogAggregationReport,
+    LogAggregationStatus as Status, NodeId, now_millis,
+};
+use crate::store::{Change, Store};
+
+const RECORD: &str = "log-aggregation";
+const UPLOAD_DEADLINE: Duration = Duration::from_secs(3600);
+const MAX_OUTCOME_BYTES: u64 = 16 << 20;
+const FIRST_RETRY: Duration = Duration::from_millis(250);
+const SLOWEST_RETRY: Duration = Duration::from_secs(600);
+/// After about a minute the ResourceManager hears FAILED. The uploads are still tried again.
+const FAILURES_UNTIL_FAILED: u32 = 9;
+
+#[derive(Clone)]
+pub struct Aggregator(Arc<Shared>);
+
+struct Shared {
+    node: NodeId,
+    target: Target,
+    default_policy: Policy,
+    roll_interval: Option<Duration>,
+    workers: Arc<dyn SpawnWorker>,
+    upload_slots: Semaphore,
+    store: Store,
+    applications: Mutex<HashMap<ApplicationId, Tracked>>,
+    reports: Mutex<Reports>,
+    report_due: Notify,
+    shutdown: CancellationToken,
+}
+
+struct Tracked {
+    application: Application,
+    finished: CancellationToken,
+    uploaded: watch::Receiver<bool>,
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Aggregator {
+    /// `None` when aggregation is off.
+    pub fn start(
+        config: &Config,
+        node: NodeId,
+        log_dirs: Vec<PathBuf>,
+        store: Store,
+        workers: Arc<dyn SpawnWorker>,
+    ) -> anyhow::Result<Option<Self>> {
+        if !config.get(&LOG_AGGREGATION)? {
+            return Ok(None);
+        }
+        let target = target(config, &node, log_dirs)?;
+        // Workers cannot act as the node's account here, as they do on HDFS.
+        if target.remote.root.scheme == "file"
+            && let Err(error) = target.make_root()
+        {
+            tracing::warn!("cannot prepare the directory for aggregated logs: {error}");
+        }
+        let shortest = config.get(&LOG_ROLL_INTERVAL_MIN)?;
+        let interval = config.get(&LOG_ROLL_INTERVAL)?.filter(|interval| !interval.is_zero());
+        let recovered = store.all::<Application>(RECORD)?;
+        let aggregator = Self(Arc::new(Shared {
+            node,
+            target,
+            default_policy: config.get(&LOG_POLICY)?.as_deref().map_or(Policy::All, Policy::named),
+            roll_interval: interval.map(|interval| interval.max(shortest)),
+            workers,
+            upload_slots: Semaphore::new(config.get(&LOG_UPLOADS)?.into()),
+            store,
+            applications: Mutex::default(),
+            reports: Mutex::default(),
+            report_due: Notify::new(),
+            shutdown: CancellationToken::new(),
+        }));
+        let tracked = recovered.into_iter().map(|found| (found.id, aggregator.track(found)));
+        lock(&aggregator.0.applications).extend(tracked);
+        Ok(Some(aggregator))
+    }
+
+    pub fn container_started(&self, token: &ContainerTokenId, launch: &LaunchContext) {
+        let id = token.container.application();
+        lock(&self.0.applications).entry(id).or_insert_with(|| {
+            let application = Application::new(token, launch, self.0.default_policy);
+            self.0.save(Change::put(RECORD, id, &application));
+            self.track(application)
+        });
+        self.0.update(id, |known| known.handle_start(token.container, token.container_type));
+    }
+
+    pub fn container_finished(&self, container: ContainerId, exit: ExitCode) {
+        self.0.update(container.application(), |known| known.handle_finish(container, exit));
+    }
+
+    /// Returns true once all its logs are safe elsewhere, however many tries that takes. False means
+    /// that they are not: the application is unknown here, or the aggregator has stopped.
+    pub async fn application_finished(&self, application: ApplicationId) -> bool {
+        let uploaded = lock(&self.0.applications).get(&application).map(|tracked| {
+            tracked.finished.cancel();
+            tracked.uploaded.clone()
+        });
+        let Some(mut uploaded) = uploaded else { return false };
+        uploaded.wait_for(|uploaded| *uploaded).await.is_ok()
+    }
+
+    /// What the next heartbeat should carry.
+    pub fn reports(&self) -> Vec<LogAggregationReport> {
+        lock(&self.0.reports).undelivered()
+    }
+
+    /// What a registration should carry.
+    pub fn recent_reports(&self) -> Vec<LogAggregationReport> {
+        lock(&self.0.reports).recent()
+    }
+
+    pub fn acknowledge(&self, sent: &[LogAggregationReport]) {
+        lock(&self.0.reports).acknowledge(sent, now_millis());
+    }
+
+    /// Returns when there is a new report.
+    pub async fn report_due(&self) {
+        self.0.report_due.notified().await;
+    }
+
+    pub fn stop(&self) {
+        self.0.shutdown.cancel();
+    }
+
+    fn track(&self, application: Application) -> Tracked {
+        let (finished, (done, uploaded)) = (CancellationToken::new(), watch::channel(false));
+        let interval = self.0.roll_interval.filter(|_| application.asks_for_rolling());
+        let (shared, id, ended) = (self.0.clone(), application.id, finished.clone());
+        tokio::spawn(self.0.shutdown.clone().run_until_cancelled_owned(async move {
+            shared.roll_until(id, interval, ended).await;
+            shared.upload_until_done(id, interval.is_some()).await;
+            done.send_replace(true);
+        }));
+        Tracked { application, finished, uploaded }
+    }
+}
+
+impl Shared {
+    async fn roll_until(&self, id: ApplicationId, every: Option<Duration>, end: CancellationToken) {
+        let Some(interval) = every else { return end.cancelled().await };
+        while timeout(interval, end.cancelled()).await.is_err() {
+            match self.upload(id, true, false).await {
+                Ok(()) => self.report(id, Status::Running, String::new()),
+                Err(error) => self.report_failure(id, Status::RunningWithFailure, &error),
+            }
+        }
+    }
+
+    async fn upload_until_done(&self, id: ApplicationId, is_rolling: bool) {
+        let (mut failures, mut pause) = (0_u32, FIRST_RETRY);
+        while let Err(error) = self.upload(id, is_rolling, true).await {
+            failures = failures.saturating_add(1);
+            let lasting = failures >= FAILURES_UNTIL_FAILED;
+            let status = if lasting { Status::Failed } else { Status::RunningWithFailure };
+            self.report_failure(id, status, &error);
+            sleep(pause).await;
+            pause = (pause * 2).min(SLOWEST_RETRY);
+        }
+        let mut applications = lock(&self.applications);
+        applications.remove(&id);
+        self.save(Change::delete(RECORD, id));
+        self.report(id, Status::Succeeded, String::new());
+    }
+
+    async fn upload(
+        &self,
+        id: ApplicationId,
+        is_rolling: bool,
+        is_final: bool,
+    ) -> anyhow::Result<()> {
+        let _slot = self.upload_slots.acquire().await?;
+        let known = lock(&self.applications).get(&id).map(|tracked| tracked.application.clone());
+        let application = known.context("the application is not known")?;
+        let upload = Upload { target: self.target.clone(), application, is_rolling, is_final };
+        let outcome = timeout(UPLOAD_DEADLINE, self.ask_worker(&upload)).await;
+        let progress =
+            outcome.context("the upload took over an hour")??.map_err(|why| anyhow!(why))?;
+        self.update(id, |known| known.handle_rolled(&upload.application, progress));
+        Ok(())
+    }
+
+    async fn ask_worker(&self, upload: &Upload) -> anyhow::Result<Outcome> {
+        let Application { id, user, .. } = &upload.application;
+        let scope = WorkerScope::Application { user: user.clone(), application: *id };
+        let spawned = self.workers.spawn(WorkerTask::Logs, scope).await;
+        let mut stream = spawned.context("cannot start a worker")?;
+        stream.write_all((serde_json::to_string(upload)? + "\n").as_bytes()).await?;
+        let mut line = String::new();
+        BufReader::new(stream.take(MAX_OUTCOME_BYTES)).read_line(&mut line).await?;
+        serde_json::from_str(&line).context("the worker ended without an answer")
+    }
+
+    fn update(&self, id: ApplicationId, change: impl FnOnce(&mut Application)) {
+        let mut applications = lock(&self.applications);
+        let application = applications.get_mut(&id).map(|tracked| &mut tracked.application);
+        if let Some(application) = application.filter(|known| known.tracks_containers()) {
+            change(application);
+            self.save(Change::put(RECORD, id, application));
+        }
+    }
+
+    /// Without the record, a restart would keep the logs on the node instead of uploading them.
+    fn save(&self, change: Change) {
+        if let Err(error) = self.store.apply([change]) {
+            tracing::warn!("cannot record the state of log aggregation: {error}");
+        }
+    }
+
+    fn report_failure(&self, id: ApplicationId, status: Status, error: &anyhow::Error) {
+        let cause: String = format!("{error:#}").chars().take(1000).collect();
+        let text = format!("{} keeps the logs of {id} and will try again: {cause}", self.node);
+        tracing::warn!("{}", text.escape_debug());
+        self.report(id, status, text);
+    }
+
+    fn report(&self, application: ApplicationId, status: Status, diagnostics: String) {
+        lock(&self.reports).add(LogAggregationReport { application, status, diagnostics });
+        self.report_due.notify_one();
+    }
+}
+
+fn target(config: &Config, node: &NodeId, log_dirs: Vec<PathBuf>) -> Result<Target, ConfigError> {
+    if config.get(&LOG_FORMATS)?.first().is_some_and(|first| !first.eq_ignore_ascii_case("TFile")) {
+        let advice =
+            "keddah writes only TFile. Put it first on this node, and have readers list it too";
+        return Err(config.invalid(&LOG_FORMATS, advice));
+    }
+    let user = User::from_uid(geteuid()).ok().flatten();
+    let own_group = || Some(Group::from_gid(getegid()).ok()??.name);
+    Ok(Target {
+        remote: Remote::from_config(config)?,
+        log_dirs,
+        file_name: node_file_name(node),
+        compression: config.get(&LOG_COMPRESSION)?,
+        rolls_kept: config.get(&LOG_ROLLS_KEPT)?,
+        node_user: user.map_or_else(|| geteuid().to_string(), |user| user.name),
+        root_group: config.get(&REMOTE_LOG_GROUP)?.or_else(own_group),
+    })
 }

@@ -1,1 +1,164 @@
-//! The `mapreduce_shuffle` auxiliary service.
+//! The `mapreduce_shuffle` auxiliary service: reducers fetch map output from it over HTTP.
+
+mod connection;
+mod output;
+mod request;
+#[cfg(test)]
+mod tests;
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use serde::{Deserialize, Serialize};
+use tokio::net::TcpListener;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+
+use crate::config::Config;
+use crate::config::keys::addresses::NM_ADDRESS;
+use crate::config::keys::services::*;
+use crate::model::ApplicationId;
+use crate::store::{Change, Store};
+use crate::wire::{accept_connections, writable};
+
+pub const SERVICE_NAME: &str = "mapreduce_shuffle";
+
+const JOB_RECORD: &str = "shuffle-job";
+const PORT_RECORD: &str = "shuffle-port";
+const DEFAULT_MAX_CONNECTIONS: usize = 1024;
+/// Accepted beyond the limit, only to be told to come back later.
+const OVERFLOW_CONNECTIONS: usize = 256;
+const MAX_KEY_BYTES: usize = 1024;
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct Job {
+    application: ApplicationId,
+    user: String,
+    /// Signs requests and replies.
+    key: Vec<u8>,
+}
+
+struct Service {
+    port: u16,
+    local_dirs: Vec<PathBuf>,
+    always_keep_alive: bool,
+    keep_alive_timeout: Duration,
+    slots: Semaphore,
+    jobs: Mutex<HashMap<ApplicationId, Job>>,
+}
+
+impl Service {
+    fn jobs(&self) -> MutexGuard<'_, HashMap<ApplicationId, Job>> {
+        self.jobs.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+#[derive(Clone)]
+pub struct Shuffle {
+    service: Arc<Service>,
+    store: Store,
+    shutdown: CancellationToken,
+}
+
+impl Shuffle {
+    /// `None` unless the configuration lists the service.
+    pub async fn start(
+        config: &Config,
+        local_dirs: Vec<PathBuf>,
+        store: Store,
+    ) -> anyhow::Result<Option<Self>> {
+        if !config.get(&AUX_SERVICES)?.iter().any(|name| name == SERVICE_NAME) {
+            return Ok(None);
+        }
+        if config.get(&SHUFFLE_SSL)? {
+            let advice = "keddah cannot encrypt the shuffle. Turn this off and encrypt the network, \
+                          or keep Hadoop's NodeManager on this host";
+            return Err(config.invalid(&SHUFFLE_SSL, advice).into());
+        }
+        let listener = bind(config, &store).await?;
+        let limit = match config.get(&SHUFFLE_MAX_CONNECTIONS)? {
+            0 => DEFAULT_MAX_CONNECTIONS,
+            limit => limit.into(),
+        };
+        let jobs = store.all::<Job>(JOB_RECORD)?.into_iter().map(|job| (job.application, job));
+        let service = Arc::new(Service {
+            port: listener.local_addr()?.port(),
+            local_dirs,
+            always_keep_alive: config.get(&SHUFFLE_KEEP_ALIVE)?,
+            keep_alive_timeout: config
+                .get(&SHUFFLE_KEEP_ALIVE_TIMEOUT)?
+                .max(Duration::from_secs(1)),
+            slots: Semaphore::new(limit),
+            jobs: Mutex::new(jobs.collect()),
+        });
+        let shuffle = Self { service: service.clone(), store, shutdown: CancellationToken::new() };
+        let serve = move |stream| connection::serve(service.clone(), stream);
+        let shutdown = shuffle.shutdown.clone();
+        tokio::spawn(accept_connections(listener, limit + OVERFLOW_CONNECTIONS, shutdown, serve));
+        Ok(Some(shuffle))
+    }
+
+    /// What `startContainers` tells an ApplicationMaster: the port.
+    pub fn metadata(&self) -> Vec<u8> {
+        u32::from(self.service.port).to_be_bytes().to_vec()
+    }
+
+    /// `service_data` is the job's token, whose password is the key that reducers sign with.
+    pub fn add_application(
+        &self,
+        application: ApplicationId,
+        user: &str,
+        mut service_data: &[u8],
+    ) -> anyhow::Result<()> {
+        let token = writable::take_token(&mut service_data)
+            .with_context(|| format!("the data for {SERVICE_NAME} is not a MapReduce job token"))?;
+        ensure!(
+            (1..=MAX_KEY_BYTES).contains(&token.password.len()),
+            "the key for {SERVICE_NAME} must have 1 to {MAX_KEY_BYTES} bytes"
+        );
+        let job = Job { application, user: user.to_owned(), key: token.password };
+        let mut jobs = self.service.jobs();
+        if jobs.get(&application) != Some(&job) {
+            self.store.apply([Change::put(JOB_RECORD, application, &job)])?;
+            jobs.insert(application, job);
+        }
+        Ok(())
+    }
+
+    pub fn remove_application(&self, application: ApplicationId) {
+        if self.service.jobs().remove(&application).is_some()
+            && let Err(error) = self.store.apply([Change::delete(JOB_RECORD, application)])
+        {
+            tracing::warn!("cannot forget the shuffle key of {application}: {error}");
+        }
+    }
+
+    pub fn stop(&self) {
+        self.shutdown.cancel();
+    }
+}
+
+/// Running jobs know the port, so one that was chosen by the kernel is used again after a restart.
+async fn bind(config: &Config, store: &Store) -> anyhow::Result<TcpListener> {
+    let host = config.nm_bind_address(&NM_ADDRESS)?.host;
+    let port = config.get(&SHUFFLE_PORT)?;
+    if port == 0
+        && let Some(kept) = store.get::<u16>(PORT_RECORD, "")?
+    {
+        match TcpListener::bind((host.as_str(), kept)).await {
+            Ok(listener) => return Ok(listener),
+            Err(error) => tracing::warn!("the shuffle service leaves port {kept}: {error}"),
+        }
+    }
+    let listener = TcpListener::bind((host.as_str(), port)).await.with_context(|| {
+        let key = SHUFFLE_PORT.name();
+        format!("the shuffle service cannot listen on {host}:{port}; free the port or change {key}")
+    })?;
+    if port == 0 {
+        store.apply([Change::put(PORT_RECORD, "", &listener.local_addr()?.port())])?;
+    }
+    Ok(listener)
+}

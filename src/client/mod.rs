@@ -2,7 +2,7 @@
 
 mod cluster;
 mod files;
-mod http;
+pub mod http;
 mod job;
 mod ledger;
 mod logs;

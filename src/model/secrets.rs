@@ -50,6 +50,16 @@ pub fn mask_secrets(text: &str) -> String {
     PATTERNS.iter().fold(text.to_owned(), apply)
 }
 
+/// Masks a launch script, where a value may be made of several quoted parts.
+pub fn mask_script(script: &str) -> String {
+    let mask_line =
+        |line: &str| match line.strip_prefix("export ").and_then(|rest| rest.split_once('=')) {
+            Some((name, value)) => format!("export {name}={}\n", mask_value(name, value)),
+            None => mask_secrets(line) + "\n",
+        };
+    script.lines().map(mask_line).collect()
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

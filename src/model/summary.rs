@@ -26,7 +26,9 @@ impl LaunchSummary {
                 .map(|(name, value)| (name.clone(), mask_value(name, value)))
                 .collect(),
             resources: resources
-                .map(|(link, source)| (link.clone(), mask_secrets(&source.url.to_string())))
+                .map(|(link, source)| {
+                    (link.clone(), shorten_digests(&mask_secrets(&source.url.to_string())))
+                })
                 .collect(),
         }
     }
@@ -61,4 +63,14 @@ pub fn shorten(text: &str, limit: usize) -> String {
         return text.to_owned();
     }
     text.chars().take(limit.saturating_sub(1)).chain(['…']).collect()
+}
+
+/// Cuts each SHA-256 in a path to its start.
+pub fn shorten_digests(path: &str) -> String {
+    let is_digest =
+        |part: &str| part.len() == 64 && part.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let parts = path
+        .split('/')
+        .map(|part| if is_digest(part) { shorten(part, 13) } else { part.to_owned() });
+    parts.collect::<Vec<_>>().join("/")
 }

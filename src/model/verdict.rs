@@ -163,15 +163,29 @@ impl Verdict {
     }
 
     pub fn of_container(container: &ContainerDetail) -> Self {
-        let ContainerReport { id, node, exit_code, .. } = &container.report;
-        let own = if container.is_master { Layer::Master } else { Layer::Job };
+        let ContainerReport { id, state, exit_code, diagnostics, resource, node, .. } =
+            container.report.clone();
+        let status = ContainerStatus {
+            id,
+            state,
+            sub_state: SubState::Done,
+            exit_code,
+            diagnostics,
+            resource,
+        };
+        Self::of_exit(&status, &node, container.is_master)
+    }
+
+    pub fn of_exit(status: &ContainerStatus, node: &NodeId, is_master: bool) -> Self {
+        let ContainerStatus { id, exit_code, .. } = status;
+        let own = if is_master { Layer::Master } else { Layer::Job };
         let read_logs = format!("Read its logs: `keddah logs {id}`.");
         let (layer, next_step) = match *exit_code {
             ExitCode::INVALID => (Layer::Localization, "Check that the file exists, is unchanged since submission, and can be read by the job's user on that node.".to_owned()),
             ExitCode::LAUNCH_FAILED => (Layer::Launch, format!("Have an administrator run `keddah doctor` on {}.", node.host)),
             ExitCode(126 | 127) => (Layer::Launch, "Check that the command exists on the node and is executable, or ship it with --file and run it as ./NAME.".to_owned()),
             ExitCode::EXCEEDED_PMEM => {
-                let size = container.better_memory_mb().unwrap_or_default();
+                let size = status.resource.memory_mb.saturating_mul(2);
                 (own, format!("Ask for more memory, such as {size} MB (--memory {size}m, or Spark's memoryOverhead), or use less."))
             }
             ExitCode::EXCEEDED_VMEM => (own, "Ask for more memory, or have yarn.nodemanager.vmem-pmem-ratio raised.".to_owned()),
@@ -180,11 +194,10 @@ impl Verdict {
             code if code.is_cluster_fault() => (Layer::Node, "Submit it with --retries; `keddah node list` shows the node's health.".to_owned()),
             _ => (own, read_logs),
         };
-        let role =
-            if container.is_master { "The ApplicationMaster's container" } else { "Container" };
+        let role = if is_master { "The ApplicationMaster's container" } else { "Container" };
         Self {
             container: Some(*id),
-            detail: container.report.diagnostics.trim().to_owned(),
+            detail: status.diagnostics.trim().to_owned(),
             ..Self::new(
                 Some(layer),
                 format!("{role} {id} on {node} {}.", exit_code.meaning()),

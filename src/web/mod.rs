@@ -2,5 +2,6 @@
 
 pub mod cluster;
 pub mod node;
+mod page;
 mod problem;
 mod server;

@@ -9,7 +9,7 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::http::uri::Authority;
 use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
-use axum::middleware::{Next, from_fn_with_state};
+use axum::middleware::{Next, from_fn, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use hyper::server::conn::http1;
 use hyper::service::{Service, service_fn};
@@ -19,6 +19,7 @@ use rustix::net::sockopt;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
+use super::page;
 use super::problem::Problem;
 use crate::wire::{Peer, accept_connections};
 
@@ -29,6 +30,9 @@ const HEAD_TIME: Duration = Duration::from_secs(20);
 const ANSWER_TIME: Duration = Duration::from_secs(60);
 /// For a peer that reads nothing.
 const STALL_TIME_MS: u32 = 300_000;
+
+/// The `Via` header of a request that we make to an address which a job chose.
+pub const RELAYED: &str = "1.1 keddah";
 
 const COMMON_HEADERS: [(&str, &str); 7] = [
     ("server", "keddah"),
@@ -54,7 +58,9 @@ pub async fn serve(
     let machine = nix::unistd::gethostname().unwrap_or_default().to_string_lossy().into_owned();
     let names: Arc<[String]> = [host, machine, "localhost".to_owned()].into();
     let router = router
+        .merge(page::assets())
         .fallback(async || Problem::not_found("there is nothing at this address"))
+        .layer(from_fn(page::explain_problems))
         .layer(from_fn_with_state(names, guard));
     accept_connections(listener, MAX_CONNECTIONS, shutdown, |stream| {
         let router = TowerToHyperService::new(router.clone());
@@ -88,7 +94,8 @@ pub fn metrics_response(text: String) -> Response {
 
 async fn guard(State(names): State<Arc<[String]>>, mut request: Request, next: Next) -> Response {
     // Another site can point its own name at our address, and so share an origin with us.
-    if !is_addressed_to(&names, request.headers())
+    let is_misled = !is_addressed_to(&names, request.headers());
+    if (is_misled || header_text(request.headers(), "via") == Some(RELAYED))
         && let Some(peer) = request.extensions_mut().get_mut::<Peer>()
     {
         peer.local = None;

@@ -1,14 +1,17 @@
 //! The ResourceManager's HTTP port. It makes the same calls as an RPC client, as the same caller.
 
 mod access;
+mod application_page;
 mod json;
+mod pages;
+mod proxy;
 mod rest;
 mod submission;
 
 use std::sync::Arc;
 
-use axum::Router;
 use axum::routing::get;
+use axum::{Extension, Router};
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
@@ -28,10 +31,27 @@ pub async fn serve(
     metrics: Arc<dyn Fn() -> String + Send + Sync>,
     shutdown: CancellationToken,
 ) {
-    let router = Router::new()
-        .merge(rest::routes())
+    let mut router = Router::new().merge(rest::routes()).merge(pages::routes());
+    match bind_beside(&listener).await {
+        Ok((second, proxy)) => {
+            router =
+                router.route("/proxy/{*rest}", get(proxy::admit).layer(Extension(proxy.clone())));
+            tokio::spawn(server::serve(proxy.routes(), second, host.clone(), shutdown.clone()));
+        }
+        Err(error) => {
+            tracing::error!("tracking URLs will not work: cannot open their port: {error}")
+        }
+    }
+    let router = router
         .route_layer(axum::middleware::from_fn_with_state(policy, access::authenticate))
         .route("/metrics", get(async move || server::metrics_response(metrics())))
         .with_state(manager);
     server::serve(router, listener, host, shutdown).await;
+}
+
+async fn bind_beside(main: &TcpListener) -> std::io::Result<(TcpListener, Arc<proxy::Proxy>)> {
+    let main = main.local_addr()?;
+    let second = TcpListener::bind((main.ip(), 0)).await?;
+    let proxy = proxy::Proxy::new(second.local_addr()?.port(), main.port());
+    Ok((second, proxy))
 }

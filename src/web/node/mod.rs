@@ -4,6 +4,7 @@ mod access;
 mod follow;
 mod growth;
 mod log_files;
+mod pages;
 mod rest;
 mod view;
 
@@ -31,6 +32,7 @@ pub async fn serve(listener: TcpListener, node: Arc<dyn NodeView>, shutdown: Can
         .route("/metrics", get(metrics))
         .route("/ws/v1/keddah/containers/{id}/logs", get(follow::stream_logs))
         .merge(rest::routes())
+        .merge(pages::routes())
         .with_state(Site { node, growth: Arc::default() });
     server::serve(router, listener, host, shutdown).await;
 }

@@ -293,7 +293,7 @@ async fn print_aggregated(
             printer.print(id, name, &tail);
             Ok(())
         };
-        let _ = (config, user, owner, &mut visit); // TODO(aggregated)
+        crate::node::aggregation::read_application(&config, &user, &owner, args.id.0, &mut visit)?;
         Ok(found)
     };
     tokio::task::spawn_blocking(read).await?

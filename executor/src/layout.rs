@@ -117,6 +117,20 @@ impl Layout<'_> {
             homes.push(home);
             application.push(directory);
         }
+        // A full disk takes no new files, but its cache entries and shuffle data are still of use.
+        for disk in self.usable_roots(&self.policy.local_dirs) {
+            if application.iter().all(|directory| !directory.path.starts_with(&disk.path)) {
+                let home = Path::new("usercache").join(&*launch.user);
+                let kept = [
+                    "filecache".into(),
+                    home.join("filecache"),
+                    home.join("appcache").join(&*name),
+                ];
+                visible
+                    .read_only
+                    .extend(kept.iter().filter_map(|path| Some(disk.child(path).ok()??.path)));
+            }
+        }
         ensure!(!homes.is_empty(), "the launch names no local directory");
         let work = application[0].make_child(&launch.container, owner, PASSABLE)?;
         work.make_child("tmp", owner, PASSABLE)?;

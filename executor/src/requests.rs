@@ -86,6 +86,8 @@ impl Executor {
             max_open_files: getrlimit(Resource::RLIMIT_NOFILE)
                 .context("cannot read the limit on open files")?
                 .1,
+            sole_user: self.policy.sole_user.clone(),
+            shared_paths: [&self.policy.shared_paths[..], &self.policy.read_only_paths].concat(),
             local_dirs: self.policy.local_dirs.clone(),
             log_dirs: self.policy.log_dirs.clone(),
         })

@@ -58,7 +58,10 @@ impl State {
         let shown = self.directory.path.display();
         let mut file =
             File::options().read(true).append(true).create(true).open(self.path("format"))?;
-        ensure!(file.try_lock().is_ok(), "another executor is using {shown}");
+        // The executor of a NodeManager that was just killed takes a moment to notice.
+        let waits = std::iter::repeat_n(Duration::from_millis(10), 300);
+        waits.take_while(|_| file.try_lock().is_err()).for_each(std::thread::sleep);
+        ensure!(file.try_lock().is_ok(), "another keddah is using {shown}");
         match fs::read_to_string(self.path("format"))?.trim() {
             "" => writeln!(file, "{FORMAT}")?,
             found if found.parse() == Ok(FORMAT) => {}

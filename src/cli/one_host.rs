@@ -1,1 +1,252 @@
 //! A whole cluster on this host, for `run` and `local`.
+
+use std::fs::{self, File, Permissions};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use futures_util::future::join_all;
+use keddah_executor::protocol::{Enforcement, NodeFacts, Profile};
+use nix::unistd::geteuid;
+use tempfile::TempDir;
+
+use crate::config::keys::{addresses, node, rm, services};
+use crate::config::{Config, RmPort, Role, to_xml};
+use crate::node::executor::{Executor, Hosting};
+use crate::node::{NodeManager, settings, shuffle};
+use crate::rm::ResourceManager;
+use crate::wire::LocalUser;
+
+const ANY_PORT: &str = "127.0.0.1:0";
+
+pub struct OneHostOptions {
+    /// `None` is a private directory that goes when the cluster stops.
+    pub dir: Option<PathBuf>,
+    pub nodes: usize,
+    /// What the job will ask for, which must fail now rather than fall back.
+    pub asked_isolation: Option<String>,
+}
+
+pub struct OneHost {
+    config: Config,
+    manager: ResourceManager,
+    nodes: Vec<NodeManager>,
+    home: Home,
+}
+
+impl OneHost {
+    /// Returns once every node has registered.
+    pub async fn start(overrides: Config, options: OneHostOptions) -> Result<Self> {
+        overrides.review(Role::NodeManager)?;
+        if overrides.is_set(&node::EXECUTOR_SOCKET) {
+            bail!(
+                overrides
+                    .invalid(&node::EXECUTOR_SOCKET, "a one-host cluster starts its own executor")
+            );
+        }
+        let home = Home::prepare(options.dir.as_deref())?;
+        let manager = ResourceManager::start(&manager_config(&overrides, &home)?).await?;
+        let config = manager
+            .addresses()
+            .iter()
+            .fold(overrides, |config, (key, address)| config.with(key, address));
+        let mut cluster = Self { config, manager, nodes: Vec::new(), home };
+        match cluster.start_nodes(&options).await {
+            Ok(()) => Ok(cluster),
+            Err(error) => {
+                cluster.stop().await;
+                Err(error)
+            }
+        }
+    }
+
+    async fn start_nodes(&mut self, options: &OneHostOptions) -> Result<()> {
+        let mut shared = self.config.clone();
+        for index in 1..=options.nodes {
+            let (config, hosting) = self.home.node(&shared, index, options.nodes)?;
+            let executor = Executor::start(&config, &hosting).await?;
+            if index == 1 {
+                match fall_back(&shared, &executor.facts, options) {
+                    Ok(profile) => shared = shared.with(&node::PROFILE, profile),
+                    Err(error) => {
+                        executor.stop().await;
+                        return Err(error);
+                    }
+                }
+            }
+            let config = config.with(&node::PROFILE, shared.get(&node::PROFILE)?);
+            self.nodes.push(NodeManager::start(&config, executor, hosting).await?);
+        }
+        for node in &self.nodes {
+            node.registered().await?;
+        }
+        self.home.publish(&self.config)
+    }
+
+    /// Names every address of the ResourceManager.
+    pub fn config(&self) -> &Config {
+        &self.config
+    }
+
+    /// Ends everything that runs, and removes what a private cluster made.
+    pub async fn stop(self) {
+        let _ = fs::remove_file(self.home.site_file());
+        join_all(self.nodes.into_iter().map(NodeManager::stop)).await;
+        self.manager.stop().await;
+        let _ = fs::remove_dir_all(self.home.path.join("rm/staging"));
+    }
+}
+
+fn manager_config(overrides: &Config, home: &Home) -> Result<Config> {
+    let ports = [RmPort::Client, RmPort::Scheduler, RmPort::Tracker, RmPort::Web].map(RmPort::key);
+    let config =
+        ports.into_iter().fold(overrides.clone(), |config, key| config.with_default(key, ANY_PORT));
+    let user = LocalUser::of(geteuid().as_raw()).name;
+    Ok(config
+        .with_default(&rm::ONLY_USER, user)
+        .with_default(&rm::STAGING_DIR, home.path.join("rm/staging").display()))
+}
+
+/// Says in one line each where a default cannot be had, and returns the profile to run with.
+fn fall_back(config: &Config, facts: &NodeFacts, options: &OneHostOptions) -> Result<Profile> {
+    let asked: Option<Profile> = options.asked_isolation.as_deref().map(str::parse).transpose()?;
+    let mut profile = config.get(&node::PROFILE)?;
+    if let Some(fault) = &facts.namespace_fault {
+        ensure!(
+            asked.is_none_or(|asked| asked == Profile::Basic),
+            "the isolation asked for cannot be applied on this host: {fault}"
+        );
+        if !config.is_set(&node::PROFILE) {
+            eprintln!("keddah: isolation is basic, not {profile}: {fault}");
+            profile = Profile::Basic;
+        }
+    }
+    if let Some(asked) = asked.filter(|asked| *asked < profile) {
+        eprintln!(
+            "keddah: isolation is {profile}, as a job cannot ask for less than the cluster's floor; -D {}={asked} lowers it",
+            node::PROFILE.name()
+        );
+    }
+    if facts.enforcement == Enforcement::Poll && config.get(&node::CGROUP_MODE)?.is_none() {
+        eprintln!(
+            "keddah: limits are enforced by polling, as no cgroup is delegated to this user; `keddah doctor` says more"
+        );
+    }
+    Ok(profile)
+}
+
+/// The cluster's directory.
+struct Home {
+    path: PathBuf,
+    private: Option<TempDir>,
+    _lock: File,
+}
+
+impl Home {
+    fn prepare(named: Option<&Path>) -> Result<Self> {
+        let private = named.is_none().then(private_directory).transpose()?;
+        let path =
+            named.or(private.as_ref().map(TempDir::path)).context("the cluster has a directory")?;
+        if !path.exists() {
+            make_directory(path, 0o755)?;
+        }
+        let path = path.canonicalize()?;
+        let text = path.to_str().filter(|text| !text.contains([',', '$']));
+        ensure!(
+            text.is_some(),
+            "{} cannot hold a cluster: Hadoop's lists of directories cannot carry a comma, a `$` or text that is not UTF-8",
+            path.display()
+        );
+        let lock = File::open(&path)?;
+        ensure!(lock.try_lock().is_ok(), "another cluster is running in {}", path.display());
+        make_directory(&path.join("conf"), 0o755)?;
+        // Root's containers run as another account.
+        make_directory(&path.join("shared"), if geteuid().is_root() { 0o1777 } else { 0o755 })?;
+        make_directory(&path.join("nodes"), 0o755)?;
+        make_directory(&path.join("rm"), 0o700)?;
+        let home = Self { path, private, _lock: lock };
+        if home.site_file().exists() {
+            let ours =
+                fs::read_to_string(home.site_file()).is_ok_and(|text| text.contains(WRITTEN_BY));
+            ensure!(
+                ours,
+                "{} was not written by `keddah local`, which would replace it; choose another --dir",
+                home.site_file().display()
+            );
+            fs::remove_file(home.site_file())?;
+        }
+        Ok(home)
+    }
+
+    fn site_file(&self) -> PathBuf {
+        self.path.join("conf/yarn-site.xml")
+    }
+
+    fn node(&self, shared: &Config, index: usize, count: usize) -> Result<(Config, Hosting)> {
+        let directory = self.path.join("nodes").join(index.to_string());
+        make_directory(&directory, 0o755)?;
+        let (local, state) = (directory.join("local"), directory.join("state"));
+        let config = shared
+            .clone()
+            .with_default(&node::MEMORY, settings::capacity(shared)?.memory_mb / count as u64)
+            .with_default(&node::LOCAL_DIRS, local.display())
+            .with_default(&node::LOG_DIRS, directory.join("logs").display())
+            .with_default(&node::STATE_DIR, state.display())
+            // A workstation's disk is often fuller than a cluster would allow.
+            .with_default(&node::MAX_DISK_PERCENTAGE, 100)
+            .with_default(&addresses::NM_ADDRESS, ANY_PORT)
+            .with_default(&addresses::NM_WEB_ADDRESS, ANY_PORT)
+            .with_default(&services::SHUFFLE_PORT, 0);
+        // Only `local` can be given a MapReduce job.
+        let config = if self.private.is_none() {
+            config.with_default(&services::AUX_SERVICES, shuffle::SERVICE_NAME)
+        } else {
+            config
+        };
+        let hosting = Hosting::OneHost {
+            conf_dir: self.path.join("conf"),
+            shared_dir: self.path.join("shared"),
+            hidden: vec![self.path.join("nodes"), self.path.join("rm")],
+            // The executor does this, so that it happens even when we are killed.
+            remove: if self.private.is_some() {
+                vec![self.path.clone()]
+            } else {
+                vec![local, state]
+            },
+        };
+        Ok((config, hosting))
+    }
+
+    /// The file appears whole, because its appearing is the sign that the cluster is ready.
+    fn publish(&self, config: &Config) -> Result<()> {
+        let partial = self.path.join("conf/.yarn-site.xml");
+        fs::write(&partial, format!("{}{WRITTEN_BY}\n", to_xml(config.pairs())))?;
+        fs::set_permissions(&partial, Permissions::from_mode(0o644))?;
+        Ok(fs::rename(partial, self.site_file())?)
+    }
+}
+
+const WRITTEN_BY: &str = "<!-- Written by `keddah local`, anew at each start. -->";
+
+/// `/tmp` is often in memory, where a job's files would count against its limit.
+fn private_directory() -> Result<TempDir> {
+    let make = |parent: &Path| tempfile::Builder::new().prefix("keddah-").tempdir_in(parent);
+    let preferred =
+        std::env::var_os("TMPDIR").is_none().then(|| make(Path::new("/var/tmp")).ok()).flatten();
+    let made = preferred.map_or_else(|| make(&std::env::temp_dir()), Ok);
+    let directory = made.context("cannot make a directory for the cluster; set TMPDIR")?;
+    fs::set_permissions(
+        &directory,
+        Permissions::from_mode(if geteuid().is_root() { 0o711 } else { 0o700 }),
+    )?;
+    Ok(directory)
+}
+
+fn make_directory(path: &Path, mode: u32) -> Result<()> {
+    if !path.is_dir() {
+        let made = fs::create_dir_all(path)
+            .and_then(|()| fs::set_permissions(path, Permissions::from_mode(mode)));
+        made.with_context(|| format!("cannot make {}", path.display()))?;
+    }
+    Ok(())
+}

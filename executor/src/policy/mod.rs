@@ -54,7 +54,7 @@ impl Default for Policy {
             allowed_system_users: Vec::new(),
             banned_users: ["yarn", "mapred", "hdfs", "bin"].map(String::from).into(),
             local_dirs: vec!["/var/lib/keddah/local".into()],
-            log_dirs: vec!["/var/log/keddah/containers".into()],
+            log_dirs: vec!["/var/log/keddah/userlogs".into()],
             state_dir: "/var/lib/keddah/executor".into(),
             socket: "/run/keddah/executor.sock".into(),
             worker_program: "/usr/bin/keddah".into(),

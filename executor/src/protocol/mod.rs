@@ -191,6 +191,10 @@ pub struct NodeFacts {
     pub namespace_fault: Option<String>,
     pub profile_floor: Profile,
     pub max_open_files: u64,
+    /// The policy's account for every container.
+    pub sole_user: Option<String>,
+    /// Host paths that containers see even under `/tmp`.
+    pub shared_paths: Vec<PathBuf>,
     pub local_dirs: Vec<PathBuf>,
     pub log_dirs: Vec<PathBuf>,
 }

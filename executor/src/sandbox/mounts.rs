@@ -5,6 +5,7 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, OFlags, Uid};
+use rustix::io::Errno;
 use rustix::mount::{
     self, FsMountFlags, FsOpenFlags, MountAttrFlags, MountPropagationFlags, MoveMountFlags,
     OpenTreeFlags, UnmountFlags,
@@ -143,7 +144,14 @@ fn is_directory(file: impl AsFd) -> Result<bool> {
 fn hide(path: &Path) -> Result<Option<OwnedFd>> {
     let point = match open_if_present(CWD, path, OFlags::PATH) {
         // A failed disk shows nothing, and must not stop launches on the others.
-        Err(error) if error.downcast_ref() == Some(&rustix::io::Errno::IO) => None,
+        Err(error)
+            if matches!(
+                error.downcast_ref(),
+                Some(&(Errno::IO | Errno::NOTDIR | Errno::STALE))
+            ) =>
+        {
+            None
+        }
         opened => opened?,
     };
     let Some(point) = point else { return Ok(None) };

@@ -13,6 +13,7 @@ use console::Console;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 use tokio::time::timeout;
 
+use super::one_host::{OneHost, OneHostOptions};
 use super::output::{self, application::status_json};
 use super::service;
 use crate::client::{Cluster, JobFile};
@@ -45,7 +46,14 @@ async fn run_on_cluster(args: &Args) -> anyhow::Result<u8> {
         !args.detach,
         "--detach needs a cluster that outlives this command; start one with `keddah local --dir DIR` and add `--conf DIR/conf`"
     );
-    anyhow::bail!("the private cluster is not built yet")
+    let options = OneHostOptions { dir: None, nodes: 1, asked_isolation: args.isolation.clone() };
+    let cluster = OneHost::start(args.config.overrides_only(), options).await?;
+    let supervised = async {
+        supervise(args, &Cluster::connect(cluster.config().clone())?, &files, &mut signals).await
+    };
+    let outcome = supervised.await;
+    cluster.stop().await;
+    outcome
 }
 
 struct Signals([Signal; 3]);

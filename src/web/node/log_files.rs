@@ -64,7 +64,7 @@ impl LogDirectory {
     }
 
     /// In name order, without those that [`Self::file`] refuses.
-    fn list(&self) -> io::Result<Vec<LogFile>> {
+    pub fn list(&self) -> io::Result<Vec<LogFile>> {
         let entries = Dir::read_from(&self.directory)?.take(MAX_LISTED_FILES);
         let mut files: Vec<_> = entries
             .filter_map(|entry| {

@@ -13,6 +13,7 @@ use std::sync::Arc;
 use axum::Router;
 use axum::extract::State;
 use axum::routing::get;
+pub use log_files::LogDirectory;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 pub use view::{NodeContainer, NodeInfo, NodeView, Sample};

@@ -1,0 +1,89 @@
+//! Starts this same binary as the executor, tied to us by a socket on its standard input.
+
+use std::os::fd::OwnedFd;
+use std::path::Path;
+use std::process::Stdio;
+
+use anyhow::{Context, Result, bail};
+use keddah_executor::policy::Policy;
+use keddah_executor::protocol::{Embedding, Enforcement, Hangup, NodeFacts, Reply};
+use tokio::net::UnixStream;
+use tokio::process::{Child, Command};
+use tracing::{debug, warn};
+
+use super::Connection;
+
+pub struct Embedded {
+    embedding: Embedding,
+    child: Child,
+    lifeline: Option<Connection>,
+}
+
+impl Embedded {
+    pub async fn start(policy: Policy, on_hangup: Hangup) -> Result<(Self, NodeFacts)> {
+        let embedding = Embedding { policy, on_hangup };
+        // A login's cgroup holds other processes, so only a scope of our own can have controllers.
+        let is_one_host = embedding.on_hangup != Hangup::KeepContainers;
+        let wants_cgroups = embedding.policy.enforcement != [Enforcement::Poll];
+        if is_one_host && wants_cgroups && Path::new("/run/systemd/system").exists() {
+            match Self::spawn(in_delegated_scope()?, &embedding).await {
+                Ok(started) => return Ok(started),
+                Err(error) => debug!("systemd gave no usable scope: {error:#}"),
+            }
+        }
+        let mut command = Command::new("/proc/self/exe");
+        command.arg0("keddah");
+        Self::spawn(command, &embedding).await
+    }
+
+    async fn spawn(mut command: Command, embedding: &Embedding) -> Result<(Self, NodeFacts)> {
+        let (ours, theirs) = UnixStream::pair()?;
+        let theirs = theirs.into_std()?;
+        theirs.set_nonblocking(false)?;
+        command.arg("executor").stdin(OwnedFd::from(theirs)).stdout(Stdio::null());
+        command.env_remove("NOTIFY_SOCKET").env_remove("RUST_BACKTRACE").process_group(0);
+        let mut child = command.spawn().context("cannot start the executor")?;
+        drop(command);
+        let mut lifeline = Connection::over(ours);
+        lifeline.send(embedding).await?;
+        match lifeline.expect_reply().await {
+            Ok(Reply::Node(facts)) => {
+                Ok((Self { embedding: embedding.clone(), child, lifeline: Some(lifeline) }, facts))
+            }
+            Ok(other) => bail!("the executor answered {other:?}"),
+            Err(error) => {
+                drop(lifeline);
+                child.wait().await?;
+                Err(error)
+            }
+        }
+    }
+
+    /// Starts the executor again if it has died.
+    pub async fn revive(&mut self) -> Result<()> {
+        if let Some(status) = self.child.try_wait()? {
+            warn!("the executor ended with {status}; starting another");
+            let Embedding { policy, on_hangup } = self.embedding.clone();
+            *self = Self::start(policy, on_hangup).await?.0;
+        }
+        Ok(())
+    }
+
+    pub async fn stop(&mut self) {
+        // Even a dead one has cleaning up to do.
+        if let Err(error) = self.revive().await {
+            warn!("cannot clean up: {error:#}");
+        }
+        self.lifeline = None;
+        let _ = self.child.wait().await;
+    }
+}
+
+fn in_delegated_scope() -> Result<Command> {
+    let mut command = Command::new("systemd-run");
+    command.args((!nix::unistd::geteuid().is_root()).then_some("--user"));
+    command.args(["--scope", "--quiet", "--collect", "--description=keddah containers"]);
+    command.args(["--property=Delegate=yes", "--property=TasksMax=infinity", "--"]);
+    command.arg(std::env::current_exe()?).stderr(Stdio::null());
+    Ok(command)
+}

@@ -1,0 +1,178 @@
+//! The NodeManager's side of the executor's socket.
+
+mod embedded;
+mod policy;
+
+use std::fs::File;
+use std::io;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, Result, anyhow, bail};
+use futures_util::future::BoxFuture;
+use keddah_executor::protocol::{
+    self, Hangup, MAX_FRAME_BYTES, NodeFacts, Reply, Request, WorkerTask, descriptor_path,
+};
+use serde::Serialize;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::net::UnixStream;
+use tokio::sync::Mutex;
+
+pub use policy::Hosting;
+
+use super::worker::{SpawnWorker, WorkerScope};
+use crate::config::Config;
+use crate::config::keys::node::EXECUTOR_SOCKET;
+use embedded::Embedded;
+
+pub struct Executor {
+    socket: PathBuf,
+    pub facts: NodeFacts,
+    /// Present when the executor is our child rather than a service.
+    embedded: Option<Mutex<Embedded>>,
+    stopped: AtomicBool,
+}
+
+impl Executor {
+    /// Reaches the executor service if one is configured, or else starts one.
+    pub async fn start(config: &Config, hosting: &Hosting) -> Result<Self> {
+        let Some(socket) = config.get(&EXECUTOR_SOCKET)? else {
+            let policy = policy::from_config(config, hosting)?;
+            let on_hangup = match hosting {
+                Hosting::OneHost { remove, .. } => Hangup::EndContainers { remove: remove.clone() },
+                Hosting::Service => Hangup::KeepContainers,
+            };
+            let socket = policy.socket.clone();
+            let (embedded, facts) = Embedded::start(policy, on_hangup).await?;
+            return Ok(Self {
+                socket,
+                facts,
+                embedded: Some(Mutex::new(embedded)),
+                stopped: AtomicBool::new(false),
+            });
+        };
+        let facts = describe(&socket).await?;
+        policy::ensure_agreement(config, &facts)?;
+        Ok(Self { socket, facts, embedded: None, stopped: AtomicBool::new(false) })
+    }
+
+    /// Sends `request` on a new connection.
+    pub async fn open(&self, request: &Request) -> Result<Connection> {
+        let mut connected = Connection::to(&self.socket).await;
+        if let Some(embedded) = self
+            .embedded
+            .as_ref()
+            .filter(|_| connected.is_err() && !self.stopped.load(Ordering::Relaxed))
+        {
+            embedded.lock().await.revive().await?;
+            connected = Connection::to(&self.socket).await;
+        }
+        let mut connection = connected?;
+        connection.send(request).await?;
+        Ok(connection)
+    }
+
+    /// A refusal comes back as an error.
+    pub async fn ask(&self, request: &Request) -> Result<Reply> {
+        self.open(request).await?.expect_reply().await
+    }
+
+    /// Waits until an executor of our own has cleaned up and gone.
+    pub async fn stop(&self) {
+        self.stopped.store(true, Ordering::Relaxed);
+        if let Some(embedded) = &self.embedded {
+            embedded.lock().await.stop().await;
+        }
+    }
+}
+
+pub async fn describe(socket: &std::path::Path) -> Result<NodeFacts> {
+    let mut connection = Connection::to(socket).await?;
+    // A refused peer is answered at once, and may find the socket closed.
+    let _ = connection.send(&Request::Describe).await;
+    match connection.expect_reply().await? {
+        Reply::Node(facts) => Ok(facts),
+        other => bail!("the executor answered {other:?}"),
+    }
+}
+
+pub struct Connection {
+    stream: UnixStream,
+    /// The part of a frame that has arrived, kept here so that `receive` can be cancelled.
+    partial: Vec<u8>,
+}
+
+impl Connection {
+    async fn to(socket: &std::path::Path) -> Result<Self> {
+        let connect = async {
+            let (directory, name) =
+                socket.parent().zip(socket.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
+            let directory = File::open(directory)?;
+            UnixStream::connect(descriptor_path(&directory, name)).await
+        };
+        let advice = || {
+            format!(
+                "cannot reach the executor at {}; is keddah-executor running?",
+                socket.display()
+            )
+        };
+        Ok(Self::over(connect.await.with_context(advice)?))
+    }
+
+    fn over(stream: UnixStream) -> Self {
+        Self { stream, partial: Vec::new() }
+    }
+
+    pub async fn send(&mut self, message: &impl Serialize) -> Result<()> {
+        Ok(self.stream.write_all(&protocol::encode(message)?).await?)
+    }
+
+    pub async fn send_bytes(&mut self, bytes: &[u8]) -> Result<()> {
+        Ok(self.stream.write_all(&protocol::encode_bytes(bytes)?).await?)
+    }
+
+    /// Reads nothing past the frame, since a worker's output may follow it.
+    pub async fn receive(&mut self) -> Result<Reply> {
+        loop {
+            let length =
+                self.partial.first_chunk().map(|length| u32::from_be_bytes(*length) as usize);
+            let missing = 4 + length.unwrap_or(0).min(MAX_FRAME_BYTES) - self.partial.len();
+            if missing == 0 {
+                return Ok(serde_json::from_slice(&std::mem::take(&mut self.partial)[4..])?);
+            }
+            if (&mut self.stream).take(missing as u64).read_buf(&mut self.partial).await? == 0 {
+                bail!("the executor closed the connection");
+            }
+        }
+    }
+
+    async fn expect_reply(&mut self) -> Result<Reply> {
+        match self.receive().await? {
+            Reply::Refused(reason) => Err(anyhow!(reason)),
+            reply => Ok(reply),
+        }
+    }
+}
+
+impl SpawnWorker for Executor {
+    fn spawn(&self, task: WorkerTask, scope: WorkerScope) -> BoxFuture<'_, io::Result<UnixStream>> {
+        let spawn = async move {
+            let scope = match scope {
+                WorkerScope::Public => protocol::WorkerScope::Public,
+                WorkerScope::User { user } => protocol::WorkerScope::User(user.try_into()?),
+                WorkerScope::Application { user, application } => {
+                    protocol::WorkerScope::Application(user.try_into()?, name(application)?)
+                }
+            };
+            let mut connection = self.open(&Request::Worker { task, scope }).await?;
+            connection.expect_reply().await?;
+            anyhow::Ok(connection.stream)
+        };
+        Box::pin(async { spawn.await.map_err(|error| io::Error::other(format!("{error:#}"))) })
+    }
+}
+
+/// An id as the executor takes it. Fails for ids that no ResourceManager issues, such as negative ones.
+pub fn name<T: TryFrom<String, Error = anyhow::Error>>(id: impl ToString) -> Result<T> {
+    id.to_string().try_into()
+}

@@ -1,0 +1,154 @@
+//! The node's Prometheus metrics.
+
+use std::time::Duration;
+
+use procfs::Current;
+use prometheus_client::encoding::text::encode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::registry::Registry;
+
+use super::Node;
+use crate::model::{ExitCode, MIB};
+
+type Labelled = Family<[(&'static str, &'static str); 1], Counter>;
+
+pub struct Metrics {
+    completed: Labelled,
+    cache_lookups: Labelled,
+    heartbeats: Labelled,
+    launch_seconds: Histogram,
+    localization_seconds: Histogram,
+}
+
+impl Default for Metrics {
+    fn default() -> Self {
+        Self {
+            completed: Family::default(),
+            cache_lookups: Family::default(),
+            heartbeats: Family::default(),
+            launch_seconds: Histogram::new(exponential_buckets(0.001, 2.0, 14)),
+            localization_seconds: Histogram::new(exponential_buckets(0.001, 4.0, 11)),
+        }
+    }
+}
+
+impl Metrics {
+    pub fn completed(&self, code: ExitCode) {
+        let reason = match code {
+            ExitCode::SUCCESS => "success",
+            ExitCode::EXCEEDED_PMEM => "physical_memory",
+            ExitCode::EXCEEDED_VMEM => "virtual_memory",
+            ExitCode::EXCESS_LOGS => "logs_or_scratch",
+            ExitCode::DISKS_FAILED => "disks_failed",
+            ExitCode::LAUNCH_FAILED => "launch_failed",
+            ExitCode::INVALID => "localization_failed",
+            ExitCode::LOST => "lost",
+            code if code.is_kill_reason() => "stopped",
+            _ => "job_failed",
+        };
+        self.completed.get_or_create(&[("reason", reason)]).inc();
+    }
+
+    pub fn launched(&self, took: Duration) {
+        self.launch_seconds.observe(took.as_secs_f64());
+    }
+
+    pub fn localized(&self, took: Duration, hits: u64, misses: u64) {
+        self.localization_seconds.observe(took.as_secs_f64());
+        self.cache_lookups.get_or_create(&[("result", "hit")]).inc_by(hits);
+        self.cache_lookups.get_or_create(&[("result", "miss")]).inc_by(misses);
+    }
+
+    pub fn heartbeat(&self, answered: bool) {
+        self.heartbeats
+            .get_or_create(&[("result", if answered { "answered" } else { "failed" })])
+            .inc();
+    }
+}
+
+pub fn render(node: &Node) -> String {
+    let (metrics, mut registry) = (&node.metrics, Registry::with_prefix("keddah_node"));
+    registry.register(
+        "containers_completed",
+        "Finished containers by exit reason",
+        metrics.completed.clone(),
+    );
+    registry.register(
+        "cache_lookups",
+        "Resources that containers asked for",
+        metrics.cache_lookups.clone(),
+    );
+    registry.register(
+        "heartbeats",
+        "Heartbeats and registrations sent",
+        metrics.heartbeats.clone(),
+    );
+    registry.register(
+        "launch_seconds",
+        "From asking the executor to the job's start",
+        metrics.launch_seconds.clone(),
+    );
+    registry.register(
+        "localization_seconds",
+        "Time that a container waited for resources",
+        metrics.localization_seconds.clone(),
+    );
+    for (name, help, value) in gauges(node) {
+        if let Some(value) = value {
+            registry.register(name, help, ConstGauge::new(value));
+        }
+    }
+    let mut text = String::new();
+    let _ = encode(&mut text, &registry);
+    text
+}
+
+fn gauges(node: &Node) -> [(&'static str, &'static str, Option<f64>); 12] {
+    let (capacity, healthy) = (node.settings().capacity.clone(), node.health.report().healthy);
+    let cache_bytes = node.cache.list().iter().map(|entry| entry.bytes).sum::<u64>();
+    let share = |percent: f32| f64::from(percent) / 100.0;
+    let cpu = procfs::CpuPressure::current().ok().map(|pressure| share(pressure.some.avg10));
+    let memory = procfs::MemoryPressure::current().ok().map(|pressure| share(pressure.some.avg10));
+    let io = procfs::IoPressure::current().ok().map(|pressure| share(pressure.some.avg10));
+    let registry = node.registry();
+    let sum = |value: fn(&super::registry::Entry) -> f64| {
+        Some(registry.live().map(value).fold(0.0, |sum, value| sum + value))
+    };
+    [
+        ("healthy", "1 while the node is healthy", Some(f64::from(u8::from(healthy)))),
+        ("containers", "Live containers", sum(|_| 1.0)),
+        (
+            "memory_capacity_bytes",
+            "Memory for all containers",
+            Some(capacity.memory_bytes() as f64),
+        ),
+        (
+            "memory_allocated_bytes",
+            "The sum of live containers' limits",
+            Some(registry.allocated_mb().saturating_mul(MIB) as f64),
+        ),
+        (
+            "memory_used_bytes",
+            "Memory that live containers use, without page cache",
+            sum(|entry| entry.samples.memory_bytes() as f64),
+        ),
+        ("vcores_capacity", "Vcores for all containers", Some(f64::from(capacity.vcores))),
+        (
+            "vcores_allocated",
+            "The sum of live containers' vcores",
+            sum(|entry| f64::from(entry.record.token.resource.vcores)),
+        ),
+        ("cpus_used", "CPUs that live containers keep busy", sum(|entry| entry.samples.cores())),
+        ("cache_bytes", "The size of the resource cache", Some(cache_bytes as f64)),
+        ("cpu_pressure_ratio", "The share of the last 10 s in which a task waited for CPU", cpu),
+        (
+            "memory_pressure_ratio",
+            "The share of the last 10 s in which a task waited for memory",
+            memory,
+        ),
+        ("io_pressure_ratio", "The share of the last 10 s in which a task waited for I/O", io),
+    ]
+}

@@ -1,0 +1,121 @@
+//! The optional services around containers, shuffle and log aggregation, as one thing to call.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use anyhow::Result;
+use keddah_executor::protocol::NodeFacts;
+
+use super::aggregation::Aggregator;
+use super::shuffle::{self, Shuffle};
+use super::worker::SpawnWorker;
+use crate::config::Config;
+use crate::config::keys::services::AUX_SERVICES;
+use crate::model::{
+    ApplicationId, ContainerId, ContainerTokenId, ExitCode, LaunchContext, LogAggregationReport,
+    NodeId,
+};
+use crate::store::Store;
+use crate::wire::{ErrorClass, RpcResult};
+
+pub struct Services {
+    shuffle: Option<Shuffle>,
+    aggregator: Option<Aggregator>,
+}
+
+/// What becomes of an ended application's local logs.
+#[derive(PartialEq)]
+pub enum Logs {
+    Retain,
+    Delete,
+}
+
+impl Services {
+    pub async fn start(
+        config: &Config,
+        node: &NodeId,
+        facts: &NodeFacts,
+        store: &Store,
+        workers: Arc<dyn SpawnWorker>,
+    ) -> Result<Self> {
+        Ok(Self {
+            shuffle: Shuffle::start(config, facts.local_dirs.clone(), store.clone()).await?,
+            aggregator: Aggregator::start(
+                config,
+                node.clone(),
+                facts.log_dirs.clone(),
+                store.clone(),
+                workers,
+            )?,
+        })
+    }
+
+    pub fn metadata(&self) -> BTreeMap<String, Vec<u8>> {
+        self.shuffle
+            .iter()
+            .map(|shuffle| (shuffle::SERVICE_NAME.to_owned(), shuffle.metadata()))
+            .collect()
+    }
+
+    pub fn admit(&self, token: &ContainerTokenId, context: &LaunchContext) -> RpcResult<()> {
+        for (name, data) in &context.service_data {
+            let Some(shuffle) = self.shuffle.as_ref().filter(|_| name == shuffle::SERVICE_NAME)
+            else {
+                return Err(ErrorClass::InvalidAuxService
+                    .with(format!("The auxService:{name} does not exist. {}", instead_of(name))));
+            };
+            let added = shuffle.add_application(token.container.application(), &token.user, data);
+            added.map_err(|error| ErrorClass::Yarn.with(format!("{error:#}")))?;
+        }
+        self.aggregator.iter().for_each(|aggregator| aggregator.container_started(token, context));
+        Ok(())
+    }
+
+    pub fn container_finished(&self, id: ContainerId, code: ExitCode) {
+        self.aggregator.iter().for_each(|aggregator| aggregator.container_finished(id, code));
+    }
+
+    /// Returns once no log would be lost.
+    pub async fn application_finished(&self, id: ApplicationId) -> Logs {
+        self.shuffle.iter().for_each(|shuffle| shuffle.remove_application(id));
+        match &self.aggregator {
+            Some(aggregator) if aggregator.application_finished(id).await => Logs::Delete,
+            _ => Logs::Retain,
+        }
+    }
+
+    pub fn log_reports(&self) -> Vec<LogAggregationReport> {
+        self.aggregator.iter().flat_map(Aggregator::reports).collect()
+    }
+
+    /// For a ResourceManager that may have lost those already delivered.
+    pub fn recent_log_reports(&self) -> Vec<LogAggregationReport> {
+        self.aggregator.iter().flat_map(Aggregator::recent_reports).collect()
+    }
+
+    pub fn reports_delivered(&self, reports: &[LogAggregationReport]) {
+        self.aggregator.iter().for_each(|aggregator| aggregator.acknowledge(reports));
+    }
+
+    pub async fn report_due(&self) {
+        match &self.aggregator {
+            Some(aggregator) => aggregator.report_due().await,
+            None => std::future::pending().await,
+        }
+    }
+
+    pub fn stop(&self) {
+        self.shuffle.iter().for_each(Shuffle::stop);
+        self.aggregator.iter().for_each(Aggregator::stop);
+    }
+}
+
+fn instead_of(service: &str) -> String {
+    match service {
+        shuffle::SERVICE_NAME => format!("Add it to {} on this node.", AUX_SERVICES.name()),
+        "spark_shuffle" => "keddah runs no Java services: set spark.shuffle.service.enabled=false, and for dynamic allocation \
+            spark.dynamicAllocation.shuffleTracking.enabled=true."
+            .to_owned(),
+        _ => "keddah runs no Java services: use a node label to run this application on Hadoop's NodeManagers.".to_owned(),
+    }
+}

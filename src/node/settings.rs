@@ -1,0 +1,228 @@
+//! The node's reloadable settings, checked against what its executor can do.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use keddah_executor::protocol::{Enforcement, Limits, NodeFacts, Profile};
+use procfs::Current;
+
+use super::script::Environment;
+use crate::config::Config;
+use crate::config::keys::node::*;
+use crate::model::{MIB, Resource};
+
+const DEFAULT_OPEN_FILES: u64 = 65536;
+
+#[derive(Clone)]
+pub struct Settings {
+    pub configured_capacity: Resource,
+    /// As configured, unless the ResourceManager says otherwise.
+    pub capacity: Resource,
+    pub label: Option<String>,
+    pub profile: Profile,
+    pub pmem_checked: bool,
+    pub vmem_checked: bool,
+    pub vmem_ratio: f64,
+    swap: bool,
+    strict_cpu: bool,
+    cpu_percentage: u32,
+    /// The limits that do not depend on a container's size.
+    common_limits: Limits,
+    pub environment: Environment,
+    pub sample_interval: Duration,
+    pub stderr_tail_bytes: u64,
+    pub retry_minimum_interval: Duration,
+    pub delete_delay: Option<Duration>,
+    pub log_retention: Duration,
+    pub disks: DiskSettings,
+    pub health_scripts: Vec<HealthScript>,
+    pub executor_patience: Duration,
+}
+
+#[derive(Clone, Copy)]
+pub struct DiskSettings {
+    pub checked: bool,
+    pub interval: Duration,
+    pub min_healthy_fraction: f64,
+    pub max_percentage: f64,
+    pub min_free_bytes: u64,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct HealthScript {
+    pub name: String,
+    pub path: PathBuf,
+    pub arguments: Vec<String>,
+    pub interval: Duration,
+    pub timeout: Duration,
+}
+
+impl Settings {
+    /// `conf_dir` is what containers get as `HADOOP_CONF_DIR`, if not the NodeManager's own.
+    pub fn read(config: &Config, facts: &NodeFacts, conf_dir: Option<&Path>) -> Result<Self> {
+        let capacity = capacity(config)?;
+        let settings = Self {
+            configured_capacity: capacity.clone(),
+            capacity,
+            label: config.get(&NODE_LABEL)?,
+            profile: config.get(&PROFILE)?.max(facts.profile_floor),
+            pmem_checked: config.get(&PMEM_CHECK)?,
+            vmem_checked: config.get(&VMEM_CHECK)?,
+            vmem_ratio: config.get(&VMEM_RATIO)?,
+            swap: config.get(&SWAP)?,
+            strict_cpu: config.get(&STRICT_CPU)?,
+            cpu_percentage: config.get(&CPU_PERCENTAGE)?,
+            common_limits: common_limits(config, facts)?,
+            environment: Environment::read(config, conf_dir)?,
+            sample_interval: config.get(&SAMPLE_INTERVAL)?,
+            stderr_tail_bytes: config.get(&STDERR_TAIL)?,
+            retry_minimum_interval: config.get(&RETRY_MINIMUM_INTERVAL)?,
+            delete_delay: config.get(&DELETE_DELAY)?,
+            log_retention: config.get(&LOG_RETENTION)?,
+            disks: DiskSettings {
+                checked: config.get(&DISK_CHECK)?,
+                interval: config.get(&DISK_CHECK_INTERVAL)?,
+                min_healthy_fraction: config.get(&MIN_HEALTHY_DISKS)?,
+                max_percentage: config.get(&MAX_DISK_PERCENTAGE)?,
+                min_free_bytes: config.get(&MIN_FREE_SPACE)?.saturating_mul(MIB),
+            },
+            health_scripts: health_scripts(config)?,
+            executor_patience: config.get(&EXECUTOR_PATIENCE)?,
+        };
+        settings.ensure_enforceable(config, facts)?;
+        Ok(settings)
+    }
+
+    fn ensure_enforceable(&self, config: &Config, facts: &NodeFacts) -> Result<()> {
+        if let Some(fault) =
+            facts.namespace_fault.as_ref().filter(|_| self.profile > Profile::Basic)
+        {
+            bail!(config.invalid(
+                &PROFILE,
+                format!("{} cannot be applied on this host: {fault}", self.profile)
+            ));
+        }
+        let needs_kernel = [
+            (SWAP.name(), self.swap),
+            (STRICT_CPU.name(), self.strict_cpu),
+            (CPU_PERCENTAGE.name(), self.cpu_percentage < 100),
+        ];
+        match needs_kernel
+            .into_iter()
+            .find(|(_, asked)| *asked && facts.enforcement == Enforcement::Poll)
+        {
+            Some((key, _)) => {
+                bail!(config.invalid(
+                    key,
+                    "this needs cgroups, and the node polls; `keddah doctor` says why"
+                ))
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// The cap on the CPU time of all containers together.
+    pub fn node_millicores(&self) -> Option<u64> {
+        (self.cpu_percentage < 100).then(|| self.usable_millicores())
+    }
+
+    fn usable_millicores(&self) -> u64 {
+        cpus() * 10 * u64::from(self.cpu_percentage)
+    }
+
+    pub fn limits_for(&self, resource: &Resource) -> Limits {
+        let memory = resource.memory_bytes();
+        let virtual_memory = (memory as f64 * self.vmem_ratio) as u64;
+        let share = u64::from(resource.vcores.clamp(1, self.capacity.vcores.max(1)));
+        Limits {
+            memory_bytes: self.pmem_checked.then_some(memory),
+            swap_bytes: if self.swap { virtual_memory.saturating_sub(memory) } else { 0 },
+            address_space_bytes: self.vmem_checked.then_some(virtual_memory),
+            vcores: resource.vcores,
+            millicores: self
+                .strict_cpu
+                .then(|| self.usable_millicores() * share / u64::from(self.capacity.vcores.max(1))),
+            ..self.common_limits.clone()
+        }
+    }
+}
+
+fn common_limits(config: &Config, facts: &NodeFacts) -> Result<Limits> {
+    let open_files =
+        config.get(&OPEN_FILES_MAX)?.unwrap_or(DEFAULT_OPEN_FILES.min(facts.max_open_files));
+    if open_files > facts.max_open_files {
+        let advice = format!(
+            "the executor itself may open only {}; raise its LimitNOFILE",
+            facts.max_open_files
+        );
+        bail!(config.invalid(&OPEN_FILES_MAX, advice));
+    }
+    let log_bytes = config.get(&LOG_DIR_SIZE)?.min(config.get(&LOG_TOTAL_SIZE)?);
+    Ok(Limits {
+        memory_bytes: None,
+        swap_bytes: 0,
+        address_space_bytes: None,
+        vcores: 1,
+        millicores: None,
+        processes: config.get(&PIDS_MAX)?,
+        open_files,
+        core_bytes: config.get(&CORE_DUMP_SIZE)?,
+        log_bytes: config.get(&LOG_CAP)?.then_some(log_bytes),
+        scratch_bytes: config.get(&SCRATCH_SIZE)?,
+        grace_ms: config.get(&GRACE)?.as_millis() as u64,
+        kill_wait_ms: config.get(&KILL_WAIT)?.as_millis() as u64,
+    })
+}
+
+fn cpus() -> u64 {
+    std::thread::available_parallelism().map_or(1, |cpus| cpus.get() as u64)
+}
+
+pub fn host_resources() -> Result<Resource> {
+    Ok(Resource::new(procfs::Meminfo::current()?.mem_total / MIB, cpus() as u32))
+}
+
+pub fn capacity(config: &Config) -> Result<Resource> {
+    let host = host_resources()?;
+    let reserved = config.get(&RESERVED_MEMORY)?.unwrap_or(host.memory_mb / 5);
+    let memory_mb = config.get(&MEMORY)?.unwrap_or(host.memory_mb.saturating_sub(reserved));
+    if memory_mb == 0 {
+        bail!(config.invalid(
+            &RESERVED_MEMORY,
+            format!("this leaves containers none of the host's {} MB", host.memory_mb)
+        ));
+    }
+    let detected_vcores = (f64::from(host.vcores) * config.get(&VCORES_PER_CPU)?).max(1.0) as u32;
+    let prefix = CUSTOM_RESOURCE.name_for("");
+    let mut custom = BTreeMap::new();
+    for name in config.names_under(&prefix).map(|name| name.trim_start_matches(&prefix)) {
+        custom.extend(
+            config
+                .get_for(&CUSTOM_RESOURCE, name)?
+                .filter(|count| *count > 0)
+                .map(|count| (name.to_owned(), count)),
+        );
+    }
+    Ok(Resource { memory_mb, vcores: config.get(&VCORES)?.unwrap_or(detected_vcores), custom })
+}
+
+fn health_scripts(config: &Config) -> Result<Vec<HealthScript>> {
+    let mut scripts = Vec::new();
+    for name in config.get(&HEALTH_SCRIPTS)? {
+        let Some(path) = config.get_for(&HEALTH_SCRIPT_PATH, &name)? else { continue };
+        scripts.push(HealthScript {
+            path,
+            arguments: config.get_for(&HEALTH_SCRIPT_ARGUMENTS, &name)?,
+            interval: config
+                .get_for(&HEALTH_SCRIPT_INTERVAL, &name)?
+                .unwrap_or(config.get(&HEALTH_INTERVAL)?),
+            timeout: config
+                .get_for(&HEALTH_SCRIPT_TIMEOUT, &name)?
+                .unwrap_or(config.get(&HEALTH_TIMEOUT)?),
+            name,
+        });
+    }
+    Ok(scripts)
+}

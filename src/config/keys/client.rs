@@ -1,8 +1,11 @@
-//! Keys of the commands that talk to a cluster.
+//! Keys of the commands and pages that talk to a cluster.
 
 use crate::config::kinds::{Megabytes, Positive};
 
 keys! {
     /// The size of the container for the built-in ApplicationMaster of `keddah run`.
     RUN_MASTER_MEMORY: Positive<Megabytes> = "keddah.run.master-memory", "64m";
+    /// The ResourceManager's second HTTP port, on which it shows applications' own pages. With 0 it
+    /// takes a free one at each start.
+    PAGE_PROXY_PORT: u16 = "keddah.resourcemanager.proxy-port", "0";
 }

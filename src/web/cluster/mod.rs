@@ -26,20 +26,21 @@ impl<T: ClientProtocol + ClientExtension> Manager for T {}
 pub async fn serve(
     listener: TcpListener,
     host: String,
+    proxy_port: u16,
     manager: Arc<impl ClientProtocol + ClientExtension>,
     policy: Arc<dyn Authenticator>,
     metrics: Arc<dyn Fn() -> String + Send + Sync>,
     shutdown: CancellationToken,
 ) {
     let mut router = Router::new().merge(rest::routes()).merge(pages::routes());
-    match bind_beside(&listener).await {
+    match bind_beside(&listener, proxy_port).await {
         Ok((second, proxy)) => {
             router =
                 router.route("/proxy/{*rest}", get(proxy::admit).layer(Extension(proxy.clone())));
             tokio::spawn(server::serve(proxy.routes(), second, host.clone(), shutdown.clone()));
         }
         Err(error) => {
-            tracing::error!("tracking URLs will not work: cannot open their port: {error}")
+            tracing::error!("tracking URLs will not work: cannot open port {proxy_port}: {error}")
         }
     }
     let router = router
@@ -49,9 +50,9 @@ pub async fn serve(
     server::serve(router, listener, host, shutdown).await;
 }
 
-async fn bind_beside(main: &TcpListener) -> std::io::Result<(TcpListener, Arc<proxy::Proxy>)> {
+async fn bind_beside(main: &TcpListener, port: u16) -> std::io::Result<(TcpListener, Arc<proxy::Proxy>)> {
     let main = main.local_addr()?;
-    let second = TcpListener::bind((main.ip(), 0)).await?;
+    let second = TcpListener::bind((main.ip(), port)).await?;
     let proxy = proxy::Proxy::new(second.local_addr()?.port(), main.port());
     Ok((second, proxy))
 }

@@ -4,6 +4,8 @@ mod client;
 mod launch;
 mod master;
 mod records;
+#[cfg(test)]
+mod tests;
 mod tracker;
 
 pub use master::ResourceTypes;

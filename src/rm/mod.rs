@@ -184,6 +184,7 @@ impl ResourceManager {
         tasks.spawn(crate::web::cluster::serve(
             web,
             web_host,
+            config.get(&crate::config::keys::client::PAGE_PROXY_PORT)?,
             manager.clone(),
             gate,
             metrics,

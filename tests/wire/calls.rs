@@ -7,11 +7,17 @@ use super::*;
 #[tokio::test]
 async fn a_token_or_the_kernel_names_the_caller() {
     let server = Running::start().await;
-    assert_eq!(who_am_i(&server.channel(Login::with_token(server.token()))).await.unwrap(), ATTEMPT);
+    assert_eq!(
+        who_am_i(&server.channel(Login::with_token(server.token()))).await.unwrap(),
+        ATTEMPT
+    );
     assert_eq!(who_am_i(&server.channel(own_login())).await.unwrap(), own_login().user);
 
     let impostor = Login { user: "someone-else".to_owned(), token: None };
-    assert_eq!(who_am_i(&server.channel(impostor)).await, Err(ErrorClass::AccessControl.with("not your name")));
+    assert_eq!(
+        who_am_i(&server.channel(impostor)).await,
+        Err(ErrorClass::AccessControl.with("not your name"))
+    );
 }
 
 #[tokio::test]
@@ -30,14 +36,28 @@ async fn a_forged_token_or_one_under_an_unknown_key_is_refused() {
 async fn errors_have_hadoops_classes_and_leave_the_connection_open() {
     let server = Running::start().await;
     let channel = server.channel(own_login());
-    let (polling, protocol) = (MasterExtensionClient(channel.clone()), "org.apache.hadoop.yarn.api.ApplicationMasterProtocolPB");
+    let (polling, protocol) = (
+        MasterExtensionClient(channel.clone()),
+        "org.apache.hadoop.yarn.api.ApplicationMasterProtocolPB",
+    );
     tokio::spawn(async move { polling.wait_for_allocation(&()).await });
     server.port.poll_started.notified().await;
 
-    let class = async |protocol, method, body: &[u8]| channel.call(protocol, method, body.to_vec()).await.unwrap_err().class.java_name();
-    assert_eq!(class(protocol, "dance", b"").await, "org.apache.hadoop.ipc.RpcNoSuchMethodException");
-    assert_eq!(class("Nothing", "allocate", b"").await, "org.apache.hadoop.ipc.RpcNoSuchProtocolException");
-    assert_eq!(class(protocol, "allocate", b"\x0a\x7f").await, "org.apache.hadoop.yarn.exceptions.YarnException");
+    let class = async |protocol, method, body: &[u8]| {
+        channel.call(protocol, method, body.to_vec()).await.unwrap_err().class.java_name()
+    };
+    assert_eq!(
+        class(protocol, "dance", b"").await,
+        "org.apache.hadoop.ipc.RpcNoSuchMethodException"
+    );
+    assert_eq!(
+        class("Nothing", "allocate", b"").await,
+        "org.apache.hadoop.ipc.RpcNoSuchProtocolException"
+    );
+    assert_eq!(
+        class(protocol, "allocate", b"\x0a\x7f").await,
+        "org.apache.hadoop.yarn.exceptions.YarnException"
+    );
     let large = FinishMaster { diagnostics: "x".repeat(20 << 20), ..Default::default() };
     let refusal = MasterClient(channel.clone()).finish_master(&large).await;
     assert_eq!(refusal, Err(ErrorClass::MasterNotRegistered.with("20971520 bytes")));
@@ -52,17 +72,26 @@ async fn calls_overlap_a_long_poll_which_ends_with_its_connection() {
     let poll = tokio::spawn(async move { polling.wait_for_allocation(&()).await });
     server.port.poll_started.notified().await;
 
-    let call = async |response_id| client.allocate(&AllocateRequest { response_id, ..Default::default() }).await.unwrap().response_id;
+    let call = async |response_id| {
+        client
+            .allocate(&AllocateRequest { response_id, ..Default::default() })
+            .await
+            .unwrap()
+            .response_id
+    };
     assert_eq!(join_all((0..500).map(call)).await, (1..=500).collect::<Vec<_>>());
 
     poll.abort();
     drop(client);
-    tokio::time::timeout(Duration::from_secs(30), server.port.poll_dropped.cancelled()).await.unwrap();
+    tokio::time::timeout(Duration::from_secs(30), server.port.poll_dropped.cancelled())
+        .await
+        .unwrap();
 }
 
 #[tokio::test]
 async fn a_call_fails_over_to_whichever_server_is_active() {
-    let (standby, first, second) = (Running::start_as(true).await, Running::start().await, Running::start().await);
+    let (standby, first, second) =
+        (Running::start_as(true).await, Running::start().await, Running::start().await);
     let addresses = [&standby, &first, &second].map(|server| server.address.clone());
     let channel = Channel::new(addresses.to_vec(), Login::with_token(first.token()));
     assert_eq!(who_am_i(&channel).await.unwrap(), ATTEMPT);
@@ -70,7 +99,12 @@ async fn a_call_fails_over_to_whichever_server_is_active() {
     assert_eq!(who_am_i(&channel).await.unwrap(), ATTEMPT);
     drop(second);
     let error = who_am_i(&channel).await.unwrap_err();
-    assert!(error.is_passing() && error.message.contains("on standby") && error.message.contains(&addresses[2]), "{error}");
+    assert!(
+        error.is_passing()
+            && error.message.contains("on standby")
+            && error.message.contains(&addresses[2]),
+        "{error}"
+    );
 }
 
 #[tokio::test]

@@ -16,7 +16,8 @@ fn delimited(bytes: &[u8]) -> Vec<u8> {
 
 fn frame(call: i8, messages: &[&[u8]]) -> Vec<u8> {
     let header = [0x08, 2, 0x10, 0, 0x18, ((call << 1) ^ (call >> 7)) as u8, 0x22, 0];
-    let body: Vec<u8> = [header.as_slice()].iter().chain(messages).flat_map(|message| delimited(message)).collect();
+    let body: Vec<u8> =
+        [header.as_slice()].iter().chain(messages).flat_map(|message| delimited(message)).collect();
     [(body.len() as u32).to_be_bytes().to_vec(), body].concat()
 }
 
@@ -45,7 +46,10 @@ async fn read_frame(stream: &mut TcpStream) -> Vec<u8> {
 
 async fn read_until_closed(mut stream: TcpStream) -> String {
     let mut reply = Vec::new();
-    tokio::time::timeout(Duration::from_secs(60), stream.read_to_end(&mut reply)).await.unwrap().unwrap();
+    tokio::time::timeout(Duration::from_secs(60), stream.read_to_end(&mut reply))
+        .await
+        .unwrap()
+        .unwrap();
     String::from_utf8_lossy(&reply).into_owned()
 }
 
@@ -58,7 +62,9 @@ async fn a_ping_is_not_answered_and_a_call_is() {
     assert_eq!(reply[8..10], *b"\x10\x05");
 
     stream.write_all(&allocate(8, 2)).await.unwrap();
-    assert!(String::from_utf8_lossy(&read_frame(&mut stream).await).contains("RPC$VersionMismatch"));
+    assert!(
+        String::from_utf8_lossy(&read_frame(&mut stream).await).contains("RPC$VersionMismatch")
+    );
 }
 
 #[tokio::test]
@@ -70,7 +76,10 @@ async fn a_java_client_with_an_unrelated_token_goes_on_as_simple() {
     assert!(String::from_utf8_lossy(&offer).contains("SIMPLE"));
 
     let choice = frame(-33, &[b"\x10\x02\x22\x0a\x0a\x06SIMPLE\x12\x00"]);
-    stream.write_all(&[&choice, &handshake()[SIMPLE.len()..], &allocate(0, 1)].concat()).await.unwrap();
+    stream
+        .write_all(&[&choice, &handshake()[SIMPLE.len()..], &allocate(0, 1)].concat())
+        .await
+        .unwrap();
     assert_eq!(read_frame(&mut stream).await[..5], *b"\x06\x08\x00\x10\x00");
 }
 

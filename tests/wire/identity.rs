@@ -11,7 +11,8 @@ use super::*;
 async fn the_kernel_names_the_owner_of_another_process_socket() {
     let user = User::ordinary();
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let script = format!("exec 3<>/dev/tcp/127.0.0.1/{}; read -r", listener.local_addr().unwrap().port());
+    let script =
+        format!("exec 3<>/dev/tcp/127.0.0.1/{}; read -r", listener.local_addr().unwrap().port());
     let mut command = Command::new("bash");
     command.args(["-c", &script]).current_dir("/").stdin(Stdio::piped());
     if is_root() {
@@ -19,7 +20,10 @@ async fn the_kernel_names_the_owner_of_another_process_socket() {
     }
     let mut child = command.spawn().unwrap();
     let (mut stream, _) = listener.accept().await.unwrap();
-    assert_eq!(Peer::of(&stream).await.unwrap().local, Some(LocalUser { uid: user.uid, name: user.name }));
+    assert_eq!(
+        Peer::of(&stream).await.unwrap().local,
+        Some(LocalUser { uid: user.uid, name: user.name })
+    );
 
     // The kernel shows a socket that has been closed as root's.
     child.wait().unwrap();
@@ -31,7 +35,9 @@ async fn the_kernel_names_the_owner_of_another_process_socket() {
 #[tokio::test]
 async fn an_ipv6_socket_with_a_mapped_address_is_identified() {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let Ok(_client) = TcpStream::connect(("::ffff:127.0.0.1", listener.local_addr().unwrap().port())).await else {
+    let Ok(_client) =
+        TcpStream::connect(("::ffff:127.0.0.1", listener.local_addr().unwrap().port())).await
+    else {
         return eprintln!("skipped: this host has no IPv6");
     };
     let (stream, _) = listener.accept().await.unwrap();

@@ -38,7 +38,11 @@ impl Authenticator for Port {
 
 impl MasterProtocol for Port {
     /// Answers with the caller's name.
-    async fn register_master(&self, caller: &Caller, _: RegisterMaster) -> RpcResult<MasterRegistration> {
+    async fn register_master(
+        &self,
+        caller: &Caller,
+        _: RegisterMaster,
+    ) -> RpcResult<MasterRegistration> {
         if self.is_standby {
             return Err(ErrorClass::Standby.with("on standby"));
         }
@@ -75,16 +79,28 @@ impl Running {
 
     async fn start_as(is_standby: bool) -> Self {
         let key = MasterKey { id: 1, bytes: vec![7; 8] };
-        let port = Arc::new(Port { key, is_standby, poll_started: Notify::new(), poll_dropped: CancellationToken::new() });
+        let port = Arc::new(Port {
+            key,
+            is_standby,
+            poll_started: Notify::new(),
+            poll_dropped: CancellationToken::new(),
+        });
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-        let (address, stop) = (listener.local_addr().unwrap().to_string(), CancellationToken::new());
-        let server = Server::new(port.clone()).with(Service::master(port.clone())).with(Service::master_extension(port.clone()));
+        let (address, stop) =
+            (listener.local_addr().unwrap().to_string(), CancellationToken::new());
+        let server = Server::new(port.clone())
+            .with(Service::master(port.clone()))
+            .with(Service::master_extension(port.clone()));
         tokio::spawn(server.serve(listener, stop.clone()));
         Self { address, port, _stop: stop.drop_guard() }
     }
 
     fn token(&self) -> Token {
-        tokens::mint(&AmTokenId { attempt: ATTEMPT.parse().unwrap(), key_id: 1 }, &self.port.key, "")
+        tokens::mint(
+            &AmTokenId { attempt: ATTEMPT.parse().unwrap(), key_id: 1 },
+            &self.port.key,
+            "",
+        )
     }
 
     fn channel(&self, login: Login) -> Channel {

@@ -50,7 +50,10 @@ pub async fn serve(
     server::serve(router, listener, host, shutdown).await;
 }
 
-async fn bind_beside(main: &TcpListener, port: u16) -> std::io::Result<(TcpListener, Arc<proxy::Proxy>)> {
+async fn bind_beside(
+    main: &TcpListener,
+    port: u16,
+) -> std::io::Result<(TcpListener, Arc<proxy::Proxy>)> {
     let main = main.local_addr()?;
     let second = TcpListener::bind((main.ip(), port)).await?;
     let proxy = proxy::Proxy::new(second.local_addr()?.port(), main.port());

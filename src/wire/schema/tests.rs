@@ -47,14 +47,23 @@ fn status() -> ContainerStatus {
 
 fn submission() -> Submission {
     let file = LocalResource {
-        url: ResourceUrl { host: Some("nn".into()), port: Some(8020), ..ResourceUrl::staged("ab", "c d") },
+        url: ResourceUrl {
+            host: Some("nn".into()),
+            port: Some(8020),
+            ..ResourceUrl::staged("ab", "c d")
+        },
         size: 5,
         timestamp: 6,
         kind: ResourceKind::Pattern,
         visibility: Visibility::Application,
         pattern: Some(".*".into()),
     };
-    let retry = RetryContext { policy: RetryPolicy::Codes(vec![-1, 3]), max_retries: None, interval_ms: 7, validity_ms: Some(8) };
+    let retry = RetryContext {
+        policy: RetryPolicy::Codes(vec![-1, 3]),
+        max_retries: None,
+        interval_ms: 7,
+        validity_ms: Some(8),
+    };
     let master = LaunchContext {
         resources: [("link".to_owned(), file)].into(),
         credentials: vec![9],
@@ -69,7 +78,10 @@ fn submission() -> Submission {
         priority: Some(0),
         tags: vec!["tag".into()],
         failure_validity_ms: Some(1),
-        log_aggregation: Some(LogAggregationContext { exclude: Some(String::new()), ..Default::default() }),
+        log_aggregation: Some(LogAggregationContext {
+            exclude: Some(String::new()),
+            ..Default::default()
+        }),
         label: Some(String::new()),
         master_requests: vec![ResourceRequest::anywhere(resource(), 1)],
         lifetime_seconds: Some(60),
@@ -89,7 +101,14 @@ fn heartbeat() -> Heartbeat {
         increased_containers: vec![container()],
     };
     let labels = Some(vec!["gpu".into()]);
-    Heartbeat { status, container_key_id: -5, nm_key_id: 6, labels, log_reports: vec![], token_sequence: 7 }
+    Heartbeat {
+        status,
+        container_key_id: -5,
+        nm_key_id: 6,
+        labels,
+        log_reports: vec![],
+        token_sequence: 7,
+    }
 }
 
 fn allocation() -> Allocation {
@@ -105,11 +124,17 @@ fn allocation() -> Allocation {
 
 fn started() -> Started {
     let failed = vec![(container_id(), ErrorClass::InvalidToken.with("no"))];
-    Started { service_metadata: [("a".to_owned(), vec![1])].into(), containers: Batch { succeeded: vec![], failed } }
+    Started {
+        service_metadata: [("a".to_owned(), vec![1])].into(),
+        containers: Batch { succeeded: vec![], failed },
+    }
 }
 
 fn credentials() -> Credentials {
-    Credentials { tokens: [(String::new(), token())].into(), secrets: [("key".to_owned(), vec![0; 300])].into() }
+    Credentials {
+        tokens: [(String::new(), token())].into(),
+        secrets: [("key".to_owned(), vec![0; 300])].into(),
+    }
 }
 
 /// `sample` comes back unchanged; damaged, it is refused or read as something that comes back unchanged.
@@ -193,6 +218,9 @@ fn a_log_token_opens_one_application_until_it_expires() {
 fn lists_and_nesting_are_bounded() {
     let many = <Wrapped as Body<Vec<String>>>::decode(&[0x0a, 0].repeat(300_000));
     assert!(many.unwrap_err().to_string().contains("262144 fields"));
-    let deep = (0..100).fold(QueueInfo::default(), |child, _| QueueInfo { children: vec![child], ..Default::default() });
+    let deep = (0..100).fold(QueueInfo::default(), |child, _| QueueInfo {
+        children: vec![child],
+        ..Default::default()
+    });
     assert!(QueueInfo::from_bytes(&deep.to_bytes()).unwrap_err().to_string().contains("64 levels"));
 }

@@ -22,6 +22,15 @@ pub use cli::main;
 #[cfg(feature = "internals")]
 #[doc(hidden)]
 pub mod internals {
+    pub mod cache {
+        pub use crate::config::Config;
+        pub use crate::node::cache::*;
+        pub use crate::node::worker::*;
+        pub use crate::store::*;
+    }
+    pub mod storage {
+        pub use crate::storage::*;
+    }
     pub mod model {
         pub use crate::model::*;
     }

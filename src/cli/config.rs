@@ -1,15 +1,22 @@
 use std::collections::BTreeSet;
-use std::io::Write;
 use std::process::ExitCode;
 
 use serde_json::{Value, json};
 
 use super::options::ConfigOptions;
+use super::output::{one_line, print};
 use crate::config::{Config, ConfigError, Finding, Kind, Origin, Role, Severity, keys};
 use crate::model::{mask_secrets, mask_value};
 
-/// Checks and explains the configuration
+const EXAMPLES: &str = "\
+Examples:
+  keddah config check --conf /etc/hadoop/conf
+  keddah config show memory
+  keddah config show yarn.nodemanager.local-dirs";
+
+/// Check and explain the configuration
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(subcommand)]
     action: Action,
@@ -22,13 +29,15 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Action {
-    /// Finds wrong values, misspelt and ignored keys, and contradictions; exits 1 on errors
+    /// Find wrong values, misspelt and ignored keys, and contradictions; exit 1 on errors
+    #[command(after_help = EXAMPLES)]
     Check {
         /// Check for one daemon only
         #[arg(long)]
         daemon: Option<Role>,
     },
-    /// Prints each value and where it came from
+    /// Print each value and where it came from
+    #[command(after_help = EXAMPLES)]
     Show {
         /// Only keys that contain this; a whole name also prints the key's help
         key: Option<String>,
@@ -43,10 +52,8 @@ pub fn run(args: Args) -> anyhow::Result<ExitCode> {
             ExitCode::SUCCESS,
         ),
     };
-    match std::io::stdout().write_all(report.as_bytes()) {
-        Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(code),
-    }
+    print(&report)?;
+    Ok(code)
 }
 
 fn check(args: &Args, role: Option<Role>) -> (String, ExitCode) {
@@ -87,7 +94,20 @@ fn check(args: &Args, role: Option<Role>) -> (String, ExitCode) {
 }
 
 fn findings(config: &Config, role: Option<Role>) -> Vec<Finding> {
-    config.check(role)
+    let mut findings = config.check(role);
+    let values_hold = !findings.iter().any(|finding| finding.severity == Severity::Error);
+    // Queues, host lists and racks are judged by the code that uses them.
+    if values_hold
+        && role != Some(Role::NodeManager)
+        && let Err(error) = crate::rm::check(config)
+    {
+        let elsewhere = |error: anyhow::Error| ConfigError::Unreadable {
+            path: config.directory().unwrap_or("-D".as_ref()).to_owned(),
+            problem: format!("{error:#}"),
+        };
+        findings.insert(0, Severity::Error.of(error.downcast().unwrap_or_else(elsewhere)));
+    }
+    findings
 }
 
 fn finding_json(Finding { severity, error }: &Finding) -> Value {
@@ -161,5 +181,5 @@ fn describe<'a>(config: &Config, key: &'a str) -> Shown<'a> {
 /// Keeps a value on one line, and out of the terminal's control.
 fn printable(text: &str) -> String {
     let lines: Vec<&str> = text.lines().map(str::trim).collect();
-    lines.join(" ").replace(char::is_control, "\u{fffd}")
+    one_line(&lines.join(" "))
 }

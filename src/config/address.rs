@@ -45,7 +45,7 @@ impl HostPort {
         self.host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified())
     }
 
-    fn on_host(self, host: Option<String>) -> Self {
+    pub fn on_host(self, host: Option<String>) -> Self {
         Self { host: host.unwrap_or(self.host), ..self }
     }
 }

@@ -22,6 +22,12 @@ impl Declaration {
         self.name.contains('<')
     }
 
+    /// What stands in `name` where this family has its placeholder.
+    pub fn member_in<'a>(&self, name: &'a str) -> Option<&'a str> {
+        let (before, after) = around_placeholder(self.name)?;
+        name.strip_prefix(before)?.strip_suffix(after)
+    }
+
     /// Whether `name` is this key, or one of its family.
     pub fn covers(&self, name: &str) -> bool {
         fits(self.name, name)

@@ -76,6 +76,10 @@ impl Reader {
         page.line_starts.extend(std::iter::repeat_n(0, skipped_lines));
         page.line_starts.extend(body.match_indices('\n').map(|(offset, _)| offset + 1));
 
+        if body.is_empty() {
+            let problem = "the file is empty; remove it, or write <configuration/> in it".into();
+            return Err(ConfigError::Malformed { origin: page.at_line(1), problem });
+        }
         let options = ParsingOptions { allow_dtd: true, ..ParsingOptions::default() };
         let document = Document::parse_with_options(body, options).map_err(|error| {
             let at_end = matches!(
@@ -188,9 +192,10 @@ fn property(page: &Page, node: Node) -> Result<Option<Setting>, ConfigError> {
         problem,
     };
     let Some((value, value_node)) = value else {
-        let known = ["name", "final", "description", "source", "tag"];
-        let mut fields = node.children().filter(Node::is_element);
-        return match fields.find(|field| !known.contains(&field.tag_name().name())) {
+        let is_meant_as_value = |field: &Node| {
+            strsim::osa_distance(&field.tag_name().name().to_lowercase(), "value") <= 2
+        };
+        return match node.children().find(is_meant_as_value) {
             Some(other) => {
                 Err(wrong(other, format!("expected <value>, found <{}>", other.tag_name().name())))
             }

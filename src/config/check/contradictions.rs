@@ -3,14 +3,20 @@
 use super::{Finding, Role, Severity};
 use crate::config::keys::addresses::*;
 use crate::config::keys::storage::*;
-use crate::config::{Config, ConfigError, HostPort, RmPort};
+use crate::config::keys::{node, rm};
+use crate::config::{Config, ConfigError, HostPort, RmPort, keys};
 
 type Rule = fn(&Config) -> Result<Option<Finding>, ConfigError>;
 
 pub fn find(config: &Config, role: Option<Role>) -> Vec<Finding> {
     let shared: &[Rule] = &[failover_without_ids, namenode_without_address, half_an_s3_key];
-    let of_node: &[Rule] = &[loopback_node_of_remote_cluster];
-    let of_resourcemanager: &[Rule] = &[];
+    let of_node: &[Rule] = &[
+        loopback_node_of_remote_cluster,
+        repeated_directory,
+        node_below_minimum,
+        supervised_without_recovery,
+    ];
+    let of_resourcemanager: &[Rule] = &[expiry_before_heartbeat, setting_of_no_queue];
     let unless = |other, rules| if role == Some(other) { &[][..] } else { rules };
     let rules = [
         shared,
@@ -99,12 +105,86 @@ fn loopback_node_of_remote_cluster(config: &Config) -> Result<Option<Finding>, C
     Ok(Some(error(config, key, problem)))
 }
 
+fn repeated_directory(config: &Config) -> Result<Option<Finding>, ConfigError> {
+    let mut directories = Vec::new();
+    for key in [&node::LOCAL_DIRS, &node::LOG_DIRS] {
+        for directory in config.get(key)? {
+            if let Some((other, _)) = directories.iter().find(|(_, earlier)| *earlier == directory)
+            {
+                let problem = format!(
+                    "{} is already in {other}; give each a directory of its own",
+                    directory.display()
+                );
+                return Ok(Some(Severity::Warning.of(config.invalid(key, problem))));
+            }
+            directories.push((key, directory));
+        }
+    }
+    Ok(None)
+}
+
+fn node_below_minimum(config: &Config) -> Result<Option<Finding>, ConfigError> {
+    let minimum = config.get(&rm::MINIMUM_MB)?;
+    Ok(config.get(&node::MEMORY)?.filter(|memory| *memory < minimum).map(|memory| {
+        let problem = format!(
+            "{memory} MB is less than {} ({minimum} MB), so no container fits",
+            rm::MINIMUM_MB
+        );
+        error(config, &node::MEMORY, problem)
+    }))
+}
+
+fn supervised_without_recovery(config: &Config) -> Result<Option<Finding>, ConfigError> {
+    let asked =
+        config.is_set(&node::RECOVERY_SUPERVISED) && config.get(&node::RECOVERY_SUPERVISED)?;
+    let problem = format!("containers cannot outlive a restart while {} is false", node::RECOVERY);
+    Ok((asked && !config.get(&node::RECOVERY)?)
+        .then(|| Severity::Warning.of(config.invalid(&node::RECOVERY_SUPERVISED, problem))))
+}
+
+fn expiry_before_heartbeat(config: &Config) -> Result<Option<Finding>, ConfigError> {
+    let (expiry, interval) = (config.get(&rm::NODE_EXPIRY)?, config.get(&rm::HEARTBEAT_INTERVAL)?);
+    Ok((expiry <= interval).then(|| {
+        let problem = format!("every node would be lost between two heartbeats; make this longer than {} ({interval:?})", rm::HEARTBEAT_INTERVAL);
+        error(config, &rm::NODE_EXPIRY, problem)
+    }))
+}
+
+fn setting_of_no_queue(config: &Config) -> Result<Option<Finding>, ConfigError> {
+    for name in config.names_under("yarn.scheduler.capacity.root.") {
+        let Some(path) = keys::declaration_of(name).and_then(|key| key.member_in(name)) else {
+            continue;
+        };
+        let mut parent = String::from("root");
+        // What follows these words is a label or a template, not a queue.
+        let is_queue = |word: &&str| {
+            *word != "accessible-node-labels"
+                && !word.contains("template")
+                && !word.starts_with("auto-queue")
+        };
+        for child in path.split('.').skip(1).take_while(is_queue) {
+            let children = config.get_for(&rm::QUEUE_CHILDREN, &parent)?;
+            let is_implied = children.is_empty() && parent == "root" && child == "default";
+            if !is_implied && !children.iter().any(|listed| listed == child) {
+                let listing = rm::QUEUE_CHILDREN.name_for(&parent);
+                let problem =
+                    format!("has no effect: there is no queue {parent}.{child} in {listing}");
+                return Ok(Some(Severity::Warning.of(config.invalid(name, problem))));
+            }
+            parent = format!("{parent}.{child}");
+        }
+    }
+    Ok(None)
+}
+
 fn shared_port(config: &Config, role: Option<Role>) -> Result<Option<Finding>, ConfigError> {
     let mut listeners = Vec::new();
     if role != Some(Role::NodeManager) {
         for port in RmPort::ALL {
             listeners.push((port.key(), config.rm_bind_address(port)?));
         }
+        let admin = config.get(&rm::ADMIN_ADDRESS)?.on_host(config.get(&RM_BIND_HOST)?);
+        listeners.push((rm::ADMIN_ADDRESS.name(), admin));
     }
     if role != Some(Role::ResourceManager) {
         listeners.push((NM_ADDRESS.name(), config.nm_bind_address(&NM_ADDRESS)?));

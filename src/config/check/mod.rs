@@ -8,7 +8,7 @@ use std::fmt;
 
 use serde::Serialize;
 
-use super::{Config, ConfigError, Origin, Setting, renamed};
+use super::{Config, ConfigError, Origin, Setting, keys, renamed};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 #[value(rename_all = "lower")]
@@ -58,9 +58,14 @@ impl fmt::Display for Severity {
 impl Config {
     /// The gravest findings come first. With no role, those for both daemons.
     pub fn check(&self, role: Option<Role>) -> Vec<Finding> {
-        let wrong_values = self.names_under("").filter_map(|name| self.validate_key(name).err());
-        let mut findings: Vec<Finding> =
-            wrong_values.map(|error| Severity::Error.of(error)).collect();
+        let wrong_value = |name| {
+            // One site file serves both daemons, and a value for the other must not stop this one.
+            let is_for_other =
+                role.is_some_and(|role| keys::reader_of(name).is_some_and(|reader| reader != role));
+            let severity = if is_for_other { Severity::Warning } else { Severity::Error };
+            self.validate_key(name).err().map(|error| severity.of(error))
+        };
+        let mut findings: Vec<Finding> = self.names_under("").filter_map(wrong_value).collect();
         findings.extend(contradictions::find(self, role));
         findings.extend(unsupported::find(self, role));
         let is_told = |name: &str| findings.iter().any(|finding| finding.error.key() == Some(name));

@@ -1,5 +1,6 @@
 //! Keys that keddah does not read: ignored on purpose, misspelt, or somebody else's.
 
+use std::cmp::Reverse;
 use std::sync::LazyLock;
 
 use super::{Finding, Severity};
@@ -101,13 +102,14 @@ fn closest<'a>(
 ) -> Option<String> {
     let plain = |key: &str| key.to_lowercase().replace(['-', '_'], ".");
     let written = plain(name);
-    let candidates = patterns.flat_map(|pattern| instances(pattern, name));
-    let near = candidates.filter(|key| key.len().abs_diff(name.len()) <= slips);
-    let distances = near.map(|key| (strsim::osa_distance(&written, &plain(&key)), key));
-    distances
-        .filter(|(distance, _)| *distance <= slips)
-        .min_by_key(|(distance, _)| *distance)
-        .map(|(_, key)| key)
+    let candidates = patterns
+        .flat_map(|pattern| instances(pattern, name).into_iter().map(move |key| (pattern, key)));
+    let near = candidates.filter(|(_, key)| key.len().abs_diff(name.len()) <= slips);
+    // Of two that are equally near, the family with more fixed text explains more.
+    let ranked = near.map(|(pattern, key)| {
+        (strsim::osa_distance(&written, &plain(&key)), Reverse(pattern.len()), key)
+    });
+    ranked.min().filter(|(distance, ..)| *distance <= slips).map(|(.., key)| key)
 }
 
 /// The members of a family that `name` may have been meant as, with its own words in the placeholder.

@@ -59,13 +59,6 @@ const RULES: &[Rule] = &[
         severity: Severity::Warning,
         consequence: "keddah runs containers as isolated processes, not from images",
     },
-    Rule {
-        key: "yarn.resourcemanager.scheduler.class",
-        is_honoured: |value| value.ends_with("capacityscheduler"),
-        role: Some(Role::ResourceManager),
-        severity: Severity::Warning,
-        consequence: "keddah's ResourceManager takes its queues from capacity-scheduler.xml",
-    },
 ];
 
 pub fn find(config: &Config, role: Option<Role>) -> Vec<Finding> {

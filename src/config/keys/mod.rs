@@ -8,7 +8,7 @@ pub mod rm;
 pub mod services;
 pub mod storage;
 
-use super::Declaration;
+use super::{Declaration, Role};
 
 /// The reference page's sections.
 pub static SECTIONS: [(&str, &[&Declaration]); 7] = [
@@ -29,4 +29,14 @@ pub fn declarations() -> impl Iterator<Item = &'static Declaration> {
 pub fn declaration_of(name: &str) -> Option<&'static Declaration> {
     let covering = declarations().filter(|key| key.covers(name));
     covering.max_by_key(|key| (!key.is_family(), key.name.len()))
+}
+
+/// The daemon that a key is mainly for, if it is one.
+pub fn reader_of(name: &str) -> Option<Role> {
+    let is_in = |keys: &[&Declaration]| keys.iter().any(|key| key.covers(name));
+    if is_in(rm::ALL) {
+        Some(Role::ResourceManager)
+    } else {
+        [node::ALL, cache::ALL, services::ALL].into_iter().any(is_in).then_some(Role::NodeManager)
+    }
 }

@@ -1,5 +1,6 @@
 //! One download, from the NodeManager's side: attempts, deadlines and the choice of disk.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -358,8 +359,10 @@ impl Cache {
         offset: u64,
     ) -> Result<Vec<u8>, Failure> {
         let mut failure = Failure::lasting("no application waits for it");
-        let waiting = self.update(|state| state.ledger.entry(id).map(Entry::applications));
-        for application in waiting.unwrap_or_default() {
+        let mut refused = BTreeSet::new();
+        let waiting = || self.update(|state| state.ledger.entry(id).map(Entry::applications));
+        while let Some(&application) = waiting().unwrap_or_default().difference(&refused).next() {
+            refused.insert(application);
             match self
                 .0
                 .staged

@@ -1,6 +1,6 @@
 //! Readers between a source and the disk.
 
-use std::io::{self, BufRead, ErrorKind, Read};
+use std::io::{self, ErrorKind, Read};
 use std::sync::mpsc::{Receiver, Sender, channel, sync_channel};
 
 use sha2::{Digest, Sha256};
@@ -73,10 +73,7 @@ impl Read for StagedFrames {
 
 /// Lets `consume` read `source` while another thread reads ahead, so that fetching, hashing and
 /// decompressing overlap with writing.
-pub fn read_ahead<T>(
-    mut source: impl Read + Send,
-    consume: impl FnOnce(&mut dyn BufRead) -> T,
-) -> T {
+pub fn read_ahead<T>(mut source: impl Read + Send, consume: impl FnOnce(&mut dyn Read) -> T) -> T {
     let (to_consumer, full) = sync_channel(BUFFERS_AHEAD);
     let (empty, from_consumer) = channel();
     std::thread::scope(|scope| {
@@ -117,8 +114,8 @@ struct ReadAhead {
     ended: bool,
 }
 
-impl BufRead for ReadAhead {
-    fn fill_buf(&mut self) -> io::Result<&[u8]> {
+impl Read for ReadAhead {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         if self.position == self.buffer.len() && !self.ended {
             // Only a short buffer is the end; a reader that just stopped has failed.
             let next = self.full.recv().map_err(io::Error::other)??;
@@ -126,18 +123,8 @@ impl BufRead for ReadAhead {
             let _ = self.empty.send(std::mem::replace(&mut self.buffer, next));
             super::note_activity();
         }
-        Ok(&self.buffer[self.position..])
-    }
-
-    fn consume(&mut self, count: usize) {
+        let count = (&self.buffer[self.position..]).read(buffer)?;
         self.position += count;
-    }
-}
-
-impl Read for ReadAhead {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.fill_buf()?.read(buffer)?;
-        self.consume(count);
         Ok(count)
     }
 }

@@ -4,6 +4,7 @@ mod fetch;
 mod intake;
 mod tree;
 mod unpack;
+mod untar;
 
 use std::collections::BTreeSet;
 use std::fs;
@@ -40,7 +41,10 @@ pub fn run_worker() -> anyhow::Result<()> {
     nix::sys::prctl::set_dumpable(false).context("cannot shield the worker's memory")?;
     nix::sys::stat::umask(nix::sys::stat::Mode::empty());
     let mut line = String::new();
-    io::stdin().lock().read_line(&mut line)?;
+    if io::stdin().lock().read_line(&mut line)? == 0 {
+        // The NodeManager changed its mind.
+        return Ok(());
+    }
     let outcome = match serde_json::from_str(&line).context("cannot read the request")? {
         Request::Fetch(request) => {
             std::thread::Builder::new().spawn(report_progress)?;
@@ -55,7 +59,10 @@ pub fn run_worker() -> anyhow::Result<()> {
         message: failure.message.chars().take(MAX_MESSAGE_CHARS).collect(),
         ..failure
     };
-    Ok(send(&outcome.unwrap_or_else(|failure| Reply::Failed(shorten(failure))))?)
+    match send(&outcome.unwrap_or_else(|failure| Reply::Failed(shorten(failure)))) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
 }
 
 fn send(reply: &Reply) -> io::Result<()> {

@@ -1,24 +1,19 @@
 //! Archive formats.
 
-use std::cell::Cell;
 use std::io::{self, BufRead, BufReader, Read, Seek};
 use std::path::Path;
-use std::time::{Duration, SystemTime};
+use std::time::SystemTime;
 
 use flate2::bufread::GzDecoder;
 use regex::Regex;
-use tar::EntryType;
 
 use super::intake::{BUFFER_BYTES, Intake, read_ahead};
 use super::tree::Tree;
+use super::untar::untar;
 use crate::model::ResourceKind;
 use crate::node::cache::failure::Failure;
 use crate::node::cache::key::Key;
 
-/// The most that may lie between two files of a tar; long names are held in memory.
-const MAX_HEADER_BYTES: u64 = 1 << 20;
-/// The most that may follow a tar's end mark.
-const MAX_PADDING_BYTES: u64 = 64 << 20;
 /// Enough for `xz -9`, and as much as zstd allows itself by default.
 const MAX_DECODER_MEMORY: u64 = 128 << 20;
 
@@ -124,75 +119,6 @@ impl<R: BufRead> Read for GzipMembers<R> {
                 self.0.take().filter(|_| another).map(|member| GzDecoder::new(member.into_inner()));
         }
         Ok(0)
-    }
-}
-
-/// Fails once it has read more than an allowance, which the caller renews.
-struct Rationed<'a> {
-    source: &'a mut dyn BufRead,
-    allowance: &'a Cell<u64>,
-}
-
-impl Read for Rationed<'_> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        let count = self.source.read(buffer)?;
-        let left = self.allowance.get().checked_sub(count as u64);
-        self.allowance.set(left.ok_or_else(|| io::Error::other("a header in it is over 1 MB"))?);
-        Ok(count)
-    }
-}
-
-fn untar(source: &mut dyn BufRead, tree: &mut Tree) -> Result<(), Failure> {
-    let allowance = Cell::new(MAX_HEADER_BYTES);
-    let mut archive = tar::Archive::new(Rationed { source, allowance: &allowance });
-    for entry in archive.entries().map_err(Failure::bad_archive)? {
-        let mut entry =
-            entry.map_err(|error| Failure::bad_archive(error.to_string().escape_debug()))?;
-        allowance.set(u64::MAX);
-        untar_entry(&mut entry, tree)?;
-        allowance.set(MAX_HEADER_BYTES);
-    }
-    // The compressor's checksum comes last.
-    allowance.set(u64::MAX);
-    let mut rest = archive.into_inner().take(MAX_PADDING_BYTES);
-    match io::copy(&mut rest, &mut io::sink()).map_err(Failure::bad_archive)? {
-        MAX_PADDING_BYTES => Err(Failure::bad_archive("it goes on long after its end mark")),
-        _ => Ok(()),
-    }
-}
-
-fn untar_entry(entry: &mut tar::Entry<Rationed>, tree: &mut Tree) -> Result<(), Failure> {
-    let path = entry.path().map_err(Failure::bad_archive)?.into_owned();
-    let target = entry.link_name().map_err(Failure::bad_archive)?.unwrap_or_default().into_owned();
-    match entry.header().entry_type() {
-        EntryType::Directory => tree.directory(&path),
-        EntryType::Regular if entry.path_bytes().ends_with(b"/") => tree.directory(&path),
-        EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
-            let extensions = entry.pax_extensions().map_err(Failure::bad_archive)?;
-            // The tar library would hand over the map of holes as if it were content.
-            if extensions
-                .into_iter()
-                .flatten()
-                .flatten()
-                .any(|field| field.key_bytes().starts_with(b"GNU.sparse."))
-            {
-                return Err(Failure::bad_archive(format!(
-                    "{path:?} is a sparse file in pax form; leave out tar's --sparse"
-                )));
-            }
-            let (size, seconds) = (entry.size(), entry.header().mtime().ok());
-            let modified = seconds.and_then(|seconds| {
-                SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds))
-            });
-            match tree.file(&path, entry, modified)? == size {
-                true => Ok(()),
-                false => Err(Failure::bad_archive(format!("it ends in the middle of {path:?}"))),
-            }
-        }
-        EntryType::Symlink => tree.symlink(&path, &target),
-        EntryType::Link => tree.hard_link(&path, &target),
-        // Devices, pipes and archive-wide headers have no place in a cache.
-        _ => tree.count_file(),
     }
 }
 

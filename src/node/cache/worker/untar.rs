@@ -1,0 +1,118 @@
+//! Reads a tar as a stream.
+
+use std::cell::RefCell;
+use std::ffi::OsStr;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use tar::{Archive, Entry, EntryType, Header};
+
+use super::tree::Tree;
+use crate::node::cache::failure::Failure;
+
+const BLOCK: usize = 512;
+/// The most that may lie between two files; long names are held in memory.
+const MAX_HEADER_BYTES: usize = 1 << 20;
+/// The most that may follow the end mark.
+const MAX_PADDING_BYTES: u64 = 64 << 20;
+
+/// Keeps, and bounds, what the tar library reads while `headers` is `Some`.
+struct HeaderTap<'a> {
+    source: &'a mut dyn Read,
+    headers: &'a RefCell<Option<Vec<u8>>>,
+}
+
+impl Read for HeaderTap<'_> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.source.read(buffer)?;
+        if let Some(headers) = &mut *self.headers.borrow_mut() {
+            if headers.len() + count > MAX_HEADER_BYTES {
+                return Err(io::Error::other("a header in it is over 1 MB"));
+            }
+            headers.extend(&buffer[..count]);
+        }
+        Ok(count)
+    }
+}
+
+pub fn untar(source: &mut dyn Read, tree: &mut Tree) -> Result<(), Failure> {
+    let headers = RefCell::new(Some(Vec::new()));
+    let mut archive = Archive::new(HeaderTap { source, headers: &headers });
+    for entry in archive.entries().map_err(Failure::bad_archive)? {
+        let mut entry =
+            entry.map_err(|error| Failure::bad_archive(error.to_string().escape_debug()))?;
+        let its_headers = headers.take().unwrap_or_default();
+        place(&mut entry, &pax_fields(&its_headers), tree)?;
+        // An archive-wide header has content too, and the next headers start after it.
+        io::copy(&mut entry.take(MAX_HEADER_BYTES as u64), &mut io::sink())
+            .map_err(Failure::bad_archive)?;
+        headers.replace(Some(Vec::new()));
+    }
+    // The compressor's checksum comes last.
+    let mut rest = archive.into_inner().source.take(MAX_PADDING_BYTES);
+    match io::copy(&mut rest, &mut io::sink()).map_err(Failure::bad_archive)? {
+        MAX_PADDING_BYTES => Err(Failure::bad_archive("it goes on long after its end mark")),
+        _ => Ok(()),
+    }
+}
+
+/// The names and values in an entry's pax header. The tar library splits these at line breaks, and
+/// so would give a long name that holds one the wrong path.
+fn pax_fields(headers: &[u8]) -> Vec<(&[u8], &[u8])> {
+    // The previous file's padding comes first.
+    let blocks = headers.split_at(headers.len() % BLOCK).1.split_at_checked(BLOCK);
+    let is_pax = |(header, _): &(&[u8], &[u8])| {
+        Header::from_byte_slice(header).entry_type() == EntryType::XHeader
+    };
+    let mut records = blocks.filter(is_pax).map_or(&[][..], |(_, records)| records);
+    // Each is "LENGTH NAME=VALUE\n", and the length counts all of it.
+    let next_field = || {
+        let space = records.iter().position(|byte| *byte == b' ')?;
+        let length: usize = std::str::from_utf8(&records[..space]).ok()?.parse().ok()?;
+        let field = records.get(space + 1..length)?.strip_suffix(b"\n")?;
+        records = &records[length..];
+        let equals = field.iter().position(|byte| *byte == b'=')?;
+        Some((&field[..equals], &field[equals + 1..]))
+    };
+    std::iter::from_fn(next_field).collect()
+}
+
+fn place(
+    entry: &mut Entry<HeaderTap>,
+    pax: &[(&[u8], &[u8])],
+    tree: &mut Tree,
+) -> Result<(), Failure> {
+    let path_in = |field: &[u8], otherwise: &[u8]| {
+        let value =
+            pax.iter().find(|(name, _)| *name == field).map_or(otherwise, |(_, value)| value);
+        PathBuf::from(OsStr::from_bytes(value))
+    };
+    let path = path_in(b"path", &entry.path_bytes());
+    let target = path_in(b"linkpath", &entry.link_name_bytes().unwrap_or_default());
+    match entry.header().entry_type() {
+        EntryType::Directory => tree.directory(&path),
+        EntryType::Regular if path.as_os_str().as_bytes().ends_with(b"/") => tree.directory(&path),
+        EntryType::Regular | EntryType::Continuous | EntryType::GNUSparse => {
+            // The tar library would hand over the map of holes as if it were content.
+            if pax.iter().any(|(name, _)| name.starts_with(b"GNU.sparse.")) {
+                return Err(Failure::bad_archive(format!(
+                    "{path:?} is a sparse file in pax form; leave out tar's --sparse"
+                )));
+            }
+            let (size, seconds) = (entry.size(), entry.header().mtime().ok());
+            let modified = seconds.and_then(|seconds| {
+                SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds))
+            });
+            match tree.file(&path, entry, modified)? == size {
+                true => Ok(()),
+                false => Err(Failure::bad_archive(format!("it ends in the middle of {path:?}"))),
+            }
+        }
+        EntryType::Symlink => tree.symlink(&path, &target),
+        EntryType::Link => tree.hard_link(&path, &target),
+        // Devices, pipes and archive-wide headers have no place in a cache.
+        _ => tree.count_file(),
+    }
+}

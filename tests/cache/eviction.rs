@@ -1,0 +1,114 @@
+//! Room on the disks.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use keddah::internals::model::*;
+use keddah_test_support::is_root;
+use nix::mount::{MntFlags, MsFlags, mount, umount2};
+use nix::sched::{CloneFlags, unshare};
+
+use crate::harness::*;
+
+const TARGET: &str = "yarn.nodemanager.localizer.cache.target-size-mb";
+
+fn megabyte(node: &Node, name: &str) -> LocalResource {
+    node.file(name, vec![0; 1_000_000])
+}
+
+fn names(node: &Node) -> Vec<String> {
+    node.cache.list().iter().map(|entry| entry.url.rsplit('/').next().unwrap().to_owned()).collect()
+}
+
+#[tokio::test]
+async fn the_least_recently_used_goes_first_and_never_one_in_use() {
+    let node = Node::start(&[(TARGET, "3")]);
+    let [held, old, used_again, new] =
+        ["held", "old", "used-again", "new"].map(|name| megabyte(&node, name));
+    let lease = node.get(&held).await;
+    for resource in [&used_again, &scoped(&old, Visibility::Public), &used_again, &new] {
+        node.get(resource).await;
+    }
+    assert_eq!(names(&node), ["held", "used-again", "new"]);
+    node.wait_for_directories(3).await;
+
+    node.cache.reload(&config(&[(TARGET, "0")])).unwrap();
+    node.wait_for_directories(1).await;
+    assert!(lease.path().exists());
+    drop(lease);
+    node.wait_for_directories(0).await;
+}
+
+#[tokio::test]
+async fn pressure_on_one_disk_evicts_only_there() {
+    let node = Host::new(2).start(&[]);
+    let [first, second] = [0, 1].map(|disk| node.host.local_dirs[disk].clone());
+    node.cache.set_good_dirs(vec![second]);
+    node.get(&megabyte(&node, "elsewhere")).await;
+    node.cache.set_good_dirs(vec![first.clone()]);
+    let _held = node.get(&megabyte(&node, "held")).await;
+    for name in ["old", "new"] {
+        node.get(&megabyte(&node, name)).await;
+    }
+    assert!(node.cache.evict_from(&first, 1).await >= 1_000_000);
+    assert_eq!(names(&node), ["elsewhere", "held", "new"]);
+    node.cache.evict_from(&first, u64::MAX).await;
+    assert_eq!((names(&node).len(), node.host.directories().len()), (2, 2));
+
+    node.cache.set_good_dirs(Vec::new());
+    node.refuses(&megabyte(&node, "more"), &["no usable local directory"]).await;
+}
+
+/// A small file system that only this thread and its children see.
+struct SmallDisk(PathBuf);
+
+impl SmallDisk {
+    fn at(path: &Path, megabytes: u32) -> Option<Self> {
+        if !is_root() || unshare(CloneFlags::CLONE_NEWNS).is_err() {
+            eprintln!("skipped: mounting a small disk needs root");
+            return None;
+        }
+        mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>)
+            .unwrap();
+        let options = format!("size={megabytes}m,mode=755");
+        mount(Some("tmpfs"), path, Some("tmpfs"), MsFlags::empty(), Some(options.as_str()))
+            .unwrap();
+        Some(Self(path.to_owned()))
+    }
+}
+
+impl Drop for SmallDisk {
+    fn drop(&mut self) {
+        umount2(&self.0, MntFlags::MNT_DETACH).unwrap();
+    }
+}
+
+#[tokio::test]
+async fn a_full_disk_evicts_or_fails_cleanly() {
+    let host = Host::new(1);
+    let Some(_disk) = SmallDisk::at(&host.local_dirs[0], 4) else { return };
+    let node = host.start(&[]);
+    let [first, second] = ["first", "second"].map(|name| node.file(name, noise(3 << 20)));
+    let held = node.get(&first).await;
+    node.refuses(&second, &["No space left on device", "Free some space"]).await;
+    assert_eq!(host.directories().len(), 1);
+
+    drop(held);
+    assert!(fs::read(node.get(&second).await.path()).unwrap() == noise(3 << 20));
+    assert_eq!(names(&node), ["second"]);
+}
+
+#[tokio::test]
+async fn new_entries_go_to_the_disk_with_the_most_room() {
+    let host = Host::new(2);
+    let Some(_disks) =
+        SmallDisk::at(&host.local_dirs[0], 9).zip(SmallDisk::at(&host.local_dirs[1], 8))
+    else {
+        return;
+    };
+    let node = host.start(&[]);
+    for (index, disk) in [0, 1, 0, 1].into_iter().enumerate() {
+        let lease = node.get(&node.file(&index.to_string(), vec![1; 2 << 20])).await;
+        assert!(lease.path().starts_with(&host.local_dirs[disk]), "{}", lease.path().display());
+    }
+}

@@ -1,0 +1,12 @@
+//! Localization: the cache with real workers, and whole clusters on top of it.
+
+mod archives;
+mod cluster;
+mod eviction;
+mod hadoop;
+mod harness;
+mod recovery;
+mod scopes;
+mod servers;
+mod transfers;
+mod versions;

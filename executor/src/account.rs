@@ -7,7 +7,6 @@ use anyhow::{Context, Result, ensure};
 use nix::unistd::{self, Gid, Uid, User};
 
 use crate::policy::Policy;
-use crate::protocol::UserName;
 
 #[derive(Clone, Debug)]
 pub struct Account {
@@ -28,7 +27,7 @@ impl Account {
     }
 
     /// Refusals keep Hadoop's wording, which admins search for.
-    pub fn for_submitter(policy: &Policy, submitter: &UserName) -> Result<Self> {
+    pub fn for_submitter(policy: &Policy, submitter: &str) -> Result<Self> {
         if !is_privileged() {
             let home = User::from_uid(unistd::getuid()).ok().flatten().map(|user| user.dir);
             return Ok(Self {

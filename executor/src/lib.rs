@@ -20,4 +20,4 @@ mod sys;
 mod tree;
 mod worker;
 
-pub use server::{serve_embedded, serve_policy_file};
+pub use server::{check_policy_file, serve_embedded, serve_policy_file};

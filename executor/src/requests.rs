@@ -5,7 +5,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use nix::sys::resource::{Resource, getrlimit};
+use nix::unistd::{User, getuid};
 
+use crate::account::{Account, is_privileged};
 use crate::cgroup::Subtree;
 use crate::layout::Layout;
 use crate::monitor::Monitor;
@@ -78,6 +80,16 @@ impl Executor {
     }
 
     pub fn facts(&self) -> Result<NodeFacts> {
+        let own_name = || {
+            User::from_uid(getuid())
+                .ok()
+                .flatten()
+                .map_or_else(|| getuid().to_string(), |user| user.name)
+        };
+        let sole_user =
+            if is_privileged() { self.policy.sole_user.clone() } else { Some(own_name()) };
+        let account = sole_user.as_ref().map(|name| Account::for_submitter(&self.policy, name));
+        let account_fault = account.and_then(Result::err).map(|error| format!("{error:#}"));
         Ok(NodeFacts {
             enforcement: self.cgroups.containers.enforcement,
             passed_over: self.cgroups.passed_over.clone(),
@@ -86,7 +98,9 @@ impl Executor {
             max_open_files: getrlimit(Resource::RLIMIT_NOFILE)
                 .context("cannot read the limit on open files")?
                 .1,
-            sole_user: self.policy.sole_user.clone(),
+            node_uid: self.policy.node_uid,
+            sole_user,
+            account_fault,
             shared_paths: [&self.policy.shared_paths[..], &self.policy.read_only_paths].concat(),
             local_dirs: self.policy.local_dirs.clone(),
             log_dirs: self.policy.log_dirs.clone(),

@@ -45,6 +45,10 @@ pub fn serve_policy_file(file: &Path) -> Result<()> {
     server.executor.cgroups.remove_if_unused()
 }
 
+pub fn check_policy_file(file: &Path) -> Result<()> {
+    Seccomp::compile(&Policy::load(file)?.extra_system_calls).map(drop)
+}
+
 /// Serves the process that started it, which has the same privileges, until that hangs up standard input.
 pub fn serve_embedded() -> Result<()> {
     let signals = take_over_process()?;

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::process::ExitCode;
 
-const USAGE: &str = "usage: keddah-executor POLICY-FILE\n\n\
+const USAGE: &str = "usage: keddah-executor [--check] POLICY-FILE\n\n\
     Starts containers for keddah's NodeManager, as root. The policy is usually /etc/keddah/container-executor.cfg.";
 
 fn main() -> ExitCode {
@@ -11,18 +11,25 @@ fn main() -> ExitCode {
     match arguments.as_slice() {
         [flag] if flag == "--help" || flag == "-h" => println!("{USAGE}"),
         [flag] if flag == "--version" || flag == "-V" => {
-            println!("keddah-executor {}", env!("CARGO_PKG_VERSION"))
+            println!(
+                "keddah-executor {}",
+                option_env!("KEDDAH_VERSION").unwrap_or(env!("CARGO_PKG_VERSION"))
+            )
         }
-        [policy] => {
-            if let Err(error) = keddah_executor::serve_policy_file(Path::new(policy)) {
-                eprintln!("keddah-executor: {error:#}");
-                return ExitCode::FAILURE;
-            }
+        [flag, policy] if flag == "--check" => {
+            return report(keddah_executor::check_policy_file(Path::new(policy)));
         }
+        [policy] => return report(keddah_executor::serve_policy_file(Path::new(policy))),
         _ => {
             eprintln!("{USAGE}");
             return ExitCode::from(2);
         }
     }
     ExitCode::SUCCESS
+}
+
+fn report(outcome: anyhow::Result<()>) -> ExitCode {
+    outcome
+        .inspect_err(|error| eprintln!("keddah-executor: {error:#}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

@@ -8,6 +8,7 @@ mod doctor;
 mod executor;
 mod local;
 mod logs;
+mod manual;
 mod node;
 mod nodemanager;
 mod one_host;
@@ -23,10 +24,10 @@ mod worker;
 
 use std::process::ExitCode;
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 
 #[derive(Parser)]
-#[command(name = "keddah", version, about)]
+#[command(name = "keddah", about)]
 enum Command {
     Run(run::Args),
     Local(local::Args),
@@ -47,10 +48,14 @@ enum Command {
     Worker(worker::Args),
     #[command(hide = true)]
     Executor(executor::Args),
+    #[command(hide = true)]
+    Manual(manual::Args),
 }
 
-pub fn main() -> ExitCode {
-    let result = match Command::parse() {
+pub fn main(version: &'static str) -> ExitCode {
+    let interface = || Command::command().version(version);
+    let command = Command::from_arg_matches(&interface().get_matches());
+    let result = match command.unwrap_or_else(|error| error.exit()) {
         Command::Run(args) => run::run(args),
         Command::Local(args) => local::run(args),
         Command::Nodemanager(args) => nodemanager::run(args),
@@ -67,6 +72,7 @@ pub fn main() -> ExitCode {
         Command::Am(args) => am::run(args),
         Command::Worker(args) => worker::run(args),
         Command::Executor(args) => executor::run(args),
+        Command::Manual(args) => manual::run(args, interface()),
     };
     result.unwrap_or_else(|error| {
         eprintln!("keddah: {error:#}");

@@ -3,6 +3,8 @@
 use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::join_all;
@@ -97,6 +99,20 @@ impl OneHost {
     }
 }
 
+/// What the executor of a private cluster would report, for `doctor`.
+pub async fn trial_executor(config: &Config) -> Result<NodeFacts> {
+    let home = Home::prepare(None)?;
+    let in_trial = |name: &str| home.path.join(name).display().to_string();
+    let config = config
+        .clone()
+        .with(&node::LOCAL_DIRS, in_trial("local"))
+        .with(&node::LOG_DIRS, in_trial("logs"));
+    let (config, hosting) = home.node(&config.with(&node::STATE_DIR, in_trial("state")), 1, 1)?;
+    let executor = Executor::start(&config, &hosting).await?;
+    executor.stop().await;
+    Ok(executor.facts)
+}
+
 fn manager_config(overrides: &Config, home: &Home) -> Result<Config> {
     let ports = [RmPort::Client, RmPort::Scheduler, RmPort::Tracker, RmPort::Web].map(RmPort::key);
     let config =
@@ -121,6 +137,15 @@ fn fall_back(config: &Config, facts: &NodeFacts, options: &OneHostOptions) -> Re
             profile = Profile::Basic;
         }
     }
+    if let Some(fault) = &facts.account_fault {
+        bail!("no container could start: {fault}");
+    }
+    if !config.get(&node::PMEM_CHECK)? && options.dir.is_none() {
+        eprintln!(
+            "keddah: {} is false, so tasks are not held to their memory",
+            node::PMEM_CHECK.name()
+        );
+    }
     if let Some(asked) = asked.filter(|asked| *asked < profile) {
         eprintln!(
             "keddah: isolation is {profile}, as a job cannot ask for less than the cluster's floor; -D {}={asked} lowers it",
@@ -139,7 +164,7 @@ fn fall_back(config: &Config, facts: &NodeFacts, options: &OneHostOptions) -> Re
 struct Home {
     path: PathBuf,
     private: Option<TempDir>,
-    _lock: File,
+    lock: Arc<File>,
 }
 
 impl Home {
@@ -158,13 +183,16 @@ impl Home {
             path.display()
         );
         let lock = File::open(&path)?;
+        // The executor of a cluster that was just killed is still cleaning up.
+        let waits = std::iter::repeat_n(Duration::from_millis(10), 500);
+        waits.take_while(|_| lock.try_lock().is_err()).for_each(std::thread::sleep);
         ensure!(lock.try_lock().is_ok(), "another cluster is running in {}", path.display());
         make_directory(&path.join("conf"), 0o755)?;
         // Root's containers run as another account.
         make_directory(&path.join("shared"), if geteuid().is_root() { 0o1777 } else { 0o755 })?;
         make_directory(&path.join("nodes"), 0o755)?;
         make_directory(&path.join("rm"), 0o700)?;
-        let home = Self { path, private, _lock: lock };
+        let home = Self { path, private, lock: Arc::new(lock) };
         if home.site_file().exists() {
             let ours =
                 fs::read_to_string(home.site_file()).is_ok_and(|text| text.contains(WRITTEN_BY));
@@ -207,6 +235,7 @@ impl Home {
             conf_dir: self.path.join("conf"),
             shared_dir: self.path.join("shared"),
             hidden: vec![self.path.join("nodes"), self.path.join("rm")],
+            lock: self.lock.clone(),
             // The executor does this, so that it happens even when we are killed.
             remove: if self.private.is_some() {
                 vec![self.path.clone()]

@@ -44,14 +44,19 @@ impl Node {
             registry.of_application(id).all(|entry| entry.commands.is_none())
         })
         .await;
-        self.cache.forget_application(id).await;
-        let logs = self.services.application_finished(id).await;
-        if logs == Logs::Delete {
-            self.remove(id, || Ok(Removal::Logs(name(id)?))).await;
-        }
         let ids: Vec<_> =
             self.registry().of_application(id).map(|entry| entry.record.token.container).collect();
         self.acknowledge(ids);
+        self.cache.forget_application(id).await;
+        // An upload may wait for days on a file system that is down, and scratch space must not.
+        let user =
+            self.registry().applications.get(&id).map(|application| application.user.clone());
+        if let Some(user) = user.filter(|_| self.settings().delete_delay == Some(Duration::ZERO)) {
+            self.remove(id, || Ok(Removal::Application(name(user)?, name(id)?))).await;
+        }
+        if self.services.application_finished(id).await == Logs::Delete {
+            self.remove(id, || Ok(Removal::Logs(name(id)?))).await;
+        }
         {
             let mut registry = self.registry();
             registry.keys.by_attempt.retain(|attempt, _| attempt.application != id);

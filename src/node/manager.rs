@@ -233,6 +233,9 @@ fn announce(settings: &Settings, facts: &NodeFacts) {
         describe_enforcement(facts.enforcement),
         settings.profile
     );
+    if let Some(fault) = &facts.account_fault {
+        warn!("no container can start: {fault}");
+    }
     if !settings.pmem_checked {
         warn!(
             "{} is false: one container can use the memory of all, and cause another's death",

@@ -16,7 +16,7 @@ const LIMIT_USERS: &str = "yarn.nodemanager.linux-container-executor.nonsecure-m
 type Setter = fn(&mut Policy, &str) -> Result<()>;
 
 /// Every key, in the order applied: a later one may refine an earlier one.
-pub const KEYS: &[(&str, Setter)] = &[
+const KEYS: &[(&str, Setter)] = &[
     (NODE_USER, set_node_user),
     ("yarn.nodemanager.linux-container-executor.group", set_node_group),
     ("yarn.nodemanager.linux-container-executor.nonsecure-mode.local-user", |policy, value| {
@@ -187,6 +187,18 @@ mod tests {
         assert_eq!(policy.banned_users, ["a", "b"]);
         assert_eq!(policy.enforcement, [Enforcement::Poll]);
         assert_ne!(policy.node_uid, 0);
+    }
+
+    #[test]
+    fn the_packaged_file_names_every_key_and_its_true_default() {
+        let packaged = include_str!("../../../packaging/etc/container-executor.cfg")
+            .replace("=keddah\n", "=daemon\n");
+        let mut uncommented = packaged.clone();
+        for (key, _) in KEYS {
+            assert!(packaged.contains(&format!("{key}=")), "{key}");
+            uncommented = uncommented.replace(&format!("#{key}="), &format!("{key}="));
+        }
+        assert_eq!(parse(&uncommented).unwrap(), parse(&packaged).unwrap());
     }
 
     #[test]

@@ -6,8 +6,6 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-pub use file::KEYS;
-
 use crate::protocol::{Enforcement, Profile};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -191,8 +191,11 @@ pub struct NodeFacts {
     pub namespace_fault: Option<String>,
     pub profile_floor: Profile,
     pub max_open_files: u64,
-    /// The policy's account for every container.
+    pub node_uid: u32,
+    /// The account that runs every container, if one does.
     pub sole_user: Option<String>,
+    /// Why it cannot, if it cannot.
+    pub account_fault: Option<String>,
     /// Host paths that containers see even under `/tmp`.
     pub shared_paths: Vec<PathBuf>,
     pub local_dirs: Vec<PathBuf>,

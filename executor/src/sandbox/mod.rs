@@ -22,6 +22,7 @@ pub use view::View;
 
 use crate::account::{Account, is_privileged};
 use crate::cgroup::{Cgroup, Entrance};
+use crate::protocol::Enforcement;
 use crate::sys;
 
 pub struct Sandbox<'a> {
@@ -139,7 +140,8 @@ impl Sandbox<'_> {
         program: &dyn Program,
     ) -> Result<Infallible> {
         entrance.enter(born_inside)?;
-        if self.confinement.is_some() {
+        // With no cgroup of its own to show, a namespace would only contradict the mount table, which crashes JVMs.
+        if self.confinement.is_some() && self.cgroup.enforcement != Enforcement::Poll {
             unshare(CloneFlags::CLONE_NEWCGROUP).context("cannot make a cgroup namespace")?;
         }
         unistd::setsid()?;
@@ -176,8 +178,7 @@ pub fn probe(seccomp: &Seccomp) -> Result<()> {
         }
     }
     let account = Account::bare(unistd::getuid().into(), unistd::getgid().into());
-    let cgroup =
-        Cgroup { enforcement: crate::protocol::Enforcement::Poll, unified: None, v1: Vec::new() };
+    let cgroup = Cgroup { enforcement: Enforcement::Poll, unified: None, v1: Vec::new() };
     let confinement = Some((View::default(), seccomp));
     let spawned = Sandbox { account: &account, cgroup: &cgroup, confinement, host_network: true }
         .spawn(&Trial)?;

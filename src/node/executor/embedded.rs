@@ -11,45 +11,62 @@ use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 use tracing::{debug, warn};
 
-use super::Connection;
+use super::{Connection, Hosting};
 
 pub struct Embedded {
-    embedding: Embedding,
+    policy: Policy,
+    hosting: Hosting,
     child: Child,
     lifeline: Option<Connection>,
 }
 
 impl Embedded {
-    pub async fn start(policy: Policy, on_hangup: Hangup) -> Result<(Self, NodeFacts)> {
-        let embedding = Embedding { policy, on_hangup };
+    pub async fn start(policy: &Policy, hosting: &Hosting) -> Result<(Self, NodeFacts)> {
         // A login's cgroup holds other processes, so only a scope of our own can have controllers.
-        let is_one_host = embedding.on_hangup != Hangup::KeepContainers;
-        let wants_cgroups = embedding.policy.enforcement != [Enforcement::Poll];
+        let is_one_host = matches!(hosting, Hosting::OneHost { .. });
+        let wants_cgroups = policy.enforcement != [Enforcement::Poll];
         if is_one_host && wants_cgroups && Path::new("/run/systemd/system").exists() {
-            match Self::spawn(in_delegated_scope()?, &embedding).await {
+            match Self::spawn(in_delegated_scope()?, policy, hosting).await {
                 Ok(started) => return Ok(started),
                 Err(error) => debug!("systemd gave no usable scope: {error:#}"),
             }
         }
         let mut command = Command::new("/proc/self/exe");
         command.arg0("keddah");
-        Self::spawn(command, &embedding).await
+        Self::spawn(command, policy, hosting).await
     }
 
-    async fn spawn(mut command: Command, embedding: &Embedding) -> Result<(Self, NodeFacts)> {
+    async fn spawn(
+        mut command: Command,
+        policy: &Policy,
+        hosting: &Hosting,
+    ) -> Result<(Self, NodeFacts)> {
+        let (on_hangup, output) = match hosting {
+            // It prints nothing, and so holds the directory's lock until it has cleaned up.
+            Hosting::OneHost { remove, lock, .. } => {
+                (Hangup::EndContainers { remove: remove.clone() }, lock.try_clone()?.into())
+            }
+            Hosting::Service => (Hangup::KeepContainers, Stdio::null()),
+        };
         let (ours, theirs) = UnixStream::pair()?;
         let theirs = theirs.into_std()?;
         theirs.set_nonblocking(false)?;
-        command.arg("executor").stdin(OwnedFd::from(theirs)).stdout(Stdio::null());
+        command.arg("executor").stdin(OwnedFd::from(theirs)).stdout(output);
         command.env_remove("NOTIFY_SOCKET").env_remove("RUST_BACKTRACE").process_group(0);
         let mut child = command.spawn().context("cannot start the executor")?;
         drop(command);
         let mut lifeline = Connection::over(ours);
-        lifeline.send(embedding).await?;
+        lifeline.send(&Embedding { policy: policy.clone(), on_hangup }).await?;
         match lifeline.expect_reply().await {
-            Ok(Reply::Node(facts)) => {
-                Ok((Self { embedding: embedding.clone(), child, lifeline: Some(lifeline) }, facts))
-            }
+            Ok(Reply::Node(facts)) => Ok((
+                Self {
+                    policy: policy.clone(),
+                    hosting: hosting.clone(),
+                    child,
+                    lifeline: Some(lifeline),
+                },
+                facts,
+            )),
             Ok(other) => bail!("the executor answered {other:?}"),
             Err(error) => {
                 drop(lifeline);
@@ -63,8 +80,7 @@ impl Embedded {
     pub async fn revive(&mut self) -> Result<()> {
         if let Some(status) = self.child.try_wait()? {
             warn!("the executor ended with {status}; starting another");
-            let Embedding { policy, on_hangup } = self.embedding.clone();
-            *self = Self::start(policy, on_hangup).await?.0;
+            *self = Self::start(&self.policy, &self.hosting).await?.0;
         }
         Ok(())
     }

@@ -11,14 +11,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context, Result, anyhow, bail};
 use futures_util::future::BoxFuture;
 use keddah_executor::protocol::{
-    self, Hangup, MAX_FRAME_BYTES, NodeFacts, Reply, Request, WorkerTask, descriptor_path,
+    self, MAX_FRAME_BYTES, NodeFacts, Reply, Request, WorkerTask, descriptor_path,
 };
 use serde::Serialize;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::sync::Mutex;
 
-pub use policy::Hosting;
+pub use policy::{Hosting, configured_dirs};
 
 use super::worker::{SpawnWorker, WorkerScope};
 use crate::config::Config;
@@ -38,12 +38,8 @@ impl Executor {
     pub async fn start(config: &Config, hosting: &Hosting) -> Result<Self> {
         let Some(socket) = config.get(&EXECUTOR_SOCKET)? else {
             let policy = policy::from_config(config, hosting)?;
-            let on_hangup = match hosting {
-                Hosting::OneHost { remove, .. } => Hangup::EndContainers { remove: remove.clone() },
-                Hosting::Service => Hangup::KeepContainers,
-            };
-            let socket = policy.socket.clone();
-            let (embedded, facts) = Embedded::start(policy, on_hangup).await?;
+            let (embedded, facts) = Embedded::start(&policy, hosting).await?;
+            let socket = policy.socket;
             return Ok(Self {
                 socket,
                 facts,
@@ -51,8 +47,7 @@ impl Executor {
                 stopped: AtomicBool::new(false),
             });
         };
-        let facts = describe(&socket).await?;
-        policy::ensure_agreement(config, &facts)?;
+        let facts = describe(config, &socket).await?;
         Ok(Self { socket, facts, embedded: None, stopped: AtomicBool::new(false) })
     }
 
@@ -86,12 +81,13 @@ impl Executor {
     }
 }
 
-pub async fn describe(socket: &std::path::Path) -> Result<NodeFacts> {
+/// Asks the executor service what it enforces, and checks that `config` expects nothing else.
+pub async fn describe(config: &Config, socket: &std::path::Path) -> Result<NodeFacts> {
     let mut connection = Connection::to(socket).await?;
     // A refused peer is answered at once, and may find the socket closed.
     let _ = connection.send(&Request::Describe).await;
     match connection.expect_reply().await? {
-        Reply::Node(facts) => Ok(facts),
+        Reply::Node(facts) => policy::ensure_agreement(config, &facts).map(|()| facts),
         other => bail!("the executor answered {other:?}"),
     }
 }

@@ -1,8 +1,9 @@
 //! The executor's policy as the site files give it, for an executor that has no file of its own.
 
-use std::fs::{self, Permissions};
+use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 use keddah_executor::policy::Policy;
@@ -21,6 +22,7 @@ pub enum Hosting {
         shared_dir: PathBuf,
         hidden: Vec<PathBuf>,
         remove: Vec<PathBuf>,
+        lock: Arc<File>,
     },
 }
 
@@ -93,7 +95,7 @@ fn make_all(config: &Config, key: &Key<Vec<PathBuf>>) -> Result<Vec<PathBuf>> {
 }
 
 /// Hadoop takes these as `file:` URLs too.
-fn configured_dirs(config: &Config, key: &Key<Vec<PathBuf>>) -> Result<Vec<PathBuf>> {
+pub fn configured_dirs(config: &Config, key: &Key<Vec<PathBuf>>) -> Result<Vec<PathBuf>> {
     let plain = |path: &PathBuf| {
         path.strip_prefix("file:").map_or_else(|_| path.clone(), |rest| Path::new("/").join(rest))
     };

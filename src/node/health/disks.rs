@@ -106,7 +106,9 @@ impl Probes {
             return hung;
         }
         let path = directory.to_owned();
-        let mut running = tokio::task::spawn_blocking(move || probe(&path, settings));
+        let mut running = tokio::task::spawn_blocking(move || {
+            probe(&path, nix::unistd::geteuid().as_raw(), settings)
+        });
         match tokio::time::timeout(PROBE_DEADLINE, &mut running).await {
             Ok(joined) => joined.unwrap_or(hung),
             Err(_) => {
@@ -117,9 +119,9 @@ impl Probes {
     }
 }
 
-pub fn probe(directory: &Path, settings: DiskSettings) -> Condition {
+pub fn probe(directory: &Path, own: u32, settings: DiskSettings) -> Condition {
     let measured = || -> std::io::Result<_> {
-        let (owner, own) = (directory.metadata()?.uid(), nix::unistd::geteuid().as_raw());
+        let owner = directory.metadata()?.uid();
         if owner != own {
             return Err(std::io::Error::other(format!(
                 "it belongs to uid {owner}, not to the NodeManager's, {own}"

@@ -6,6 +6,8 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
+use crate::RunToEnd;
+
 pub fn is_root() -> bool {
     nix::unistd::geteuid().is_root()
 }
@@ -55,12 +57,41 @@ impl Scratch {
         fs::set_permissions(&directory, Permissions::from_mode(0o755)).unwrap();
         chown(&directory, Some(user.uid), Some(user.gid)).unwrap();
         let scratch = Self { directory, user };
-        let built = std::env::current_exe().unwrap().parent().unwrap().with_file_name("keddah");
-        if fs::hard_link(&built, scratch.join("keddah")).is_err() {
-            // A copy by another process: a descriptor of ours could leak into a fork and make the file busy.
-            assert!(Command::new("cp").arg(built).arg(scratch.path()).status().unwrap().success());
-        }
+        scratch.install("keddah", scratch.path());
         scratch
+    }
+
+    /// Puts one of our binaries in `directory`. The guest stage names optimised ones, as its CPU is emulated.
+    pub fn install(&self, program: &str, directory: &Path) -> PathBuf {
+        let beside_tests =
+            || std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned();
+        let built = std::env::var_os("KEDDAH_TEST_BINARIES")
+            .map_or_else(beside_tests, PathBuf::from)
+            .join(program);
+        let installed = directory.join(program);
+        if fs::hard_link(&built, &installed).is_err() {
+            // A copy by another process: a descriptor of ours could leak into a fork and make the file busy.
+            assert!(Command::new("cp").arg(built).arg(&installed).status().unwrap().success());
+        }
+        installed
+    }
+
+    /// `v2`, `v1` or `poll`: what a one-host cluster of this user gets here.
+    pub fn enforcement(&self) -> String {
+        self.doctor("enforcement")
+    }
+
+    /// Whether this user can have the namespaces of `standard` here.
+    pub fn can_isolate(&self) -> bool {
+        self.doctor("isolation") == "standard"
+    }
+
+    fn doctor(&self, field: &str) -> String {
+        let empty =
+            tempfile::Builder::new().permissions(Permissions::from_mode(0o755)).tempdir().unwrap();
+        let report =
+            self.keddah(&["doctor", "--json"]).env("HADOOP_CONF_DIR", empty.path()).run().json();
+        report[field].as_str().unwrap_or_else(|| panic!("no {field} in {report:#}")).to_owned()
     }
 
     pub fn path(&self) -> &Path {
@@ -90,6 +121,9 @@ impl Scratch {
             .env("TMPDIR", self.path())
             .env("HADOOP_CONF_DIR", self.path());
         command.envs(std::env::var_os("JAVA_HOME").map(|home| ("JAVA_HOME", home)));
+        // Where systemd runs a manager for the user, a login would say so.
+        let runtime = PathBuf::from(format!("/run/user/{}", user.uid));
+        command.envs(runtime.exists().then_some(("XDG_RUNTIME_DIR", runtime)));
         if is_root() {
             command.uid(user.uid).gid(user.gid);
         }

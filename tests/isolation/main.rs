@@ -1,0 +1,9 @@
+//! Hostile jobs, limits and the executor's refusals, on whatever this host or the guest can enforce.
+
+mod arena;
+mod cases;
+mod causes;
+mod executor;
+mod guest;
+mod hadoop;
+mod hostile;

@@ -1,0 +1,202 @@
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use keddah_test_support::{
+    Daemon, Finished, RunToEnd, Scratch, User, cgroups_under, wait_for, wait_until,
+};
+
+const DAEMONS: [&str; 3] = ["keddah-nodemanager", "keddah-executor", "keddah-resourcemanager"];
+
+fn shell(script: &str) -> Finished {
+    Command::new("bash").args(["-ec", script]).current_dir("/").run()
+}
+
+#[track_caller]
+fn output(script: &str) -> String {
+    let finished = shell(script);
+    assert_eq!(
+        finished.code,
+        0,
+        "{script}: {finished:?}\n{}",
+        shell("journalctl -n 40 -u 'keddah-*'").stdout
+    );
+    finished.stdout.trim().to_owned()
+}
+
+fn built(pattern: &str) -> String {
+    output(&format!("ls {}/{pattern}", std::env::var("KEDDAH_TEST_BINARIES").unwrap()))
+}
+
+fn main_pid(unit: &str) -> String {
+    output(&format!("systemctl show -P MainPID {unit}"))
+}
+
+fn await_replacement(unit: &str, old_pid: &str) {
+    wait_until("the unit is back", || {
+        ![old_pid, "0"].contains(&main_pid(unit).as_str())
+            && shell(&format!("systemctl is-active {unit}")).code == 0
+    });
+}
+
+fn container_cgroups() -> Vec<PathBuf> {
+    cgroups_under(Path::new("/sys/fs/cgroup"), "container_")
+}
+
+/// Starts a job that runs `then` once /srv/NAME exists.
+fn start_job(scratch: &Scratch, name: &str, then: &str) -> Daemon {
+    let script = format!("echo started; until [ -e /srv/{name} ]; do sleep 0.5; done; {then}");
+    let mut command = Command::new("keddah");
+    let mut job = Daemon::start(
+        command.args(["run", "--memory", "64m", "--", "sh", "-c", &script]),
+        &scratch.join(name),
+    );
+    job.wait_until("the job has started", |job| job.log().contains("started"));
+    job
+}
+
+#[track_caller]
+fn expect_end(mut job: Daemon, code: i32, text: &str) {
+    let ended = wait_for("the job to end", || job.exit_code());
+    assert!(
+        ended == code && job.log().contains(text) && job.log().matches("started").count() == 1,
+        "{ended}: {}",
+        job.log()
+    );
+}
+
+#[test]
+#[ignore = "guest stage"]
+fn the_deb_installs_runs_reloads_restarts_upgrades_and_goes() {
+    let scratch = Scratch::of(User::current());
+    output(&format!(
+        "dpkg -i {}; systemctl start keddah-resourcemanager keddah-nodemanager",
+        built("keddah_*.deb")
+    ));
+    wait_until("the node has registered", || shell("keddah node list").stdout.contains("RUNNING"));
+    check_fresh_install();
+
+    let jobs =
+        [start_job(&scratch, "exits", "exit 42"), start_job(&scratch, "hogs", "tail /dev/zero")];
+    let ends_unseen = start_job(&scratch, "unseen", "exit 7");
+    check_reload();
+    for unit in DAEMONS {
+        let pid = main_pid(unit);
+        output(&format!("kill -9 {pid}"));
+        await_replacement(unit, &pid);
+    }
+
+    output("systemctl stop keddah-nodemanager keddah-executor; touch /srv/unseen");
+    wait_until("an exit record", || shell("ls /var/lib/keddah/executor/*/exit").code == 0);
+    output("systemctl start keddah-nodemanager");
+    expect_end(ends_unseen, 7, "");
+
+    let (holder, before) = (main_pid("keddah-containers"), DAEMONS.map(main_pid));
+    output(&format!("dpkg -i {}", built("upgrade.deb")));
+    for (unit, pid) in DAEMONS.iter().zip(before) {
+        await_replacement(unit, &pid);
+        assert!(output(&format!("/proc/{}/exe --version", main_pid(unit))).ends_with(" 999.0.0"));
+    }
+    assert_eq!(main_pid("keddah-containers"), holder);
+    output("touch /srv/exits /srv/hogs");
+    let [exits, hogs] = jobs;
+    expect_end(exits, 42, "");
+    expect_end(hogs, 137, "64 MB of 64 MB physical memory used");
+    wait_until("nothing is left of the jobs", || {
+        let remains = "find /var/lib/keddah -name 'container_*' -o -name 'application_*'; grep keddah/local /proc/1/mountinfo; pgrep -u nobody; true";
+        container_cgroups().is_empty()
+            && output(remains).is_empty()
+            && output("pgrep -c keddah-executor") == "1"
+    });
+
+    let _doomed = start_job(&scratch, "never", "true");
+    output("dpkg -r keddah");
+    assert_eq!(shell("pgrep -u nobody,keddah; pgrep keddah-executor").stdout, "");
+    assert_eq!(cgroups_under(Path::new("/sys/fs/cgroup"), "keddah"), [] as [PathBuf; 0]);
+    output(
+        "test -e /var/lib/keddah/nm/keddah-node.db; dpkg -P keddah; test ! -e /var/lib/keddah; test ! -e /etc/keddah/yarn-site.xml",
+    );
+}
+
+fn check_fresh_install() {
+    output(
+        "keddah config check; keddah doctor; test -e /usr/share/man/man1/keddah-run.1.gz; bash -n /usr/share/bash-completion/completions/keddah",
+    );
+    for unit in ["keddah-nodemanager", "keddah-resourcemanager"] {
+        let status = output(&format!("cat /proc/{}/status", main_pid(unit)));
+        assert!(
+            !status.contains("Uid:\t0\t")
+                && status.contains("CapBnd:\t0000000000000000")
+                && status.contains("Seccomp:\t2"),
+            "{status}"
+        );
+        assert_ne!(output(&format!("systemctl show -P WatchdogTimestampMonotonic {unit}")), "0");
+    }
+    assert!(
+        output("journalctl -u keddah-nodemanager -p info -o cat")
+            .contains("\nlimits are enforced by cgroup v2; isolation is standard")
+    );
+    // An ordinary user ships a file, and the job has none of the daemons' hardening, such as their ban on JIT memory.
+    let job = "import mmap, os; mmap.mmap(-1, 4096, prot=7); print(open('hostname').read().strip(), os.getuid())";
+    assert_eq!(
+        output(&format!(
+            "setpriv --reuid games --regid games --clear-groups keddah run --file /etc/hostname -- /usr/bin/python3 -c \"{job}\""
+        )),
+        "guest 65534"
+    );
+}
+
+fn check_reload() {
+    let site = "/etc/keddah/yarn-site.xml";
+    let original = fs::read_to_string(site).unwrap();
+    let with_memory = |value: &str| {
+        let property = format!(
+            "<property><name>yarn.nodemanager.resource.memory-mb</name><value>{value}</value></property></configuration>"
+        );
+        fs::write(site, original.replace("</configuration>", &property)).unwrap();
+    };
+    with_memory("lots");
+    assert_ne!(shell("systemctl reload keddah-nodemanager").code, 0);
+    with_memory("2345");
+    output("systemctl reload keddah-nodemanager keddah-resourcemanager keddah-executor");
+    wait_until("the new capacity is registered", || {
+        output("keddah node list --json").contains("2345")
+    });
+    let cap = container_cgroups()[0].with_file_name("memory.max");
+    assert_eq!(fs::read_to_string(cap).unwrap().trim(), (2345u64 << 20).to_string());
+}
+
+#[test]
+#[ignore = "guest stage"]
+fn the_rpm_has_the_files_modes_and_scripts() {
+    let package = built("*.rpm");
+    let files = output(&format!(
+        "rpm -qp --qf '[%{{FILEMODES:perms}} %{{FILEUSERNAME}} %{{FILEFLAGS:fflags}} %{{FILENAMES}}\\n]' {package}"
+    ));
+    for expected in [
+        "-rwxr-xr-x root  /usr/bin/keddah",
+        "-rwxr-xr-x root  /usr/sbin/keddah-executor",
+        "-rw-r--r-- root cn /etc/keddah/container-executor.cfg",
+        "-rw-r--r-- root cn /etc/keddah/yarn-site.xml",
+        "-rw-r--r-- root  /usr/lib/systemd/system/keddah-containers.service",
+        "-rw-r--r-- root  /usr/lib/sysusers.d/keddah.conf",
+        "-rw-r--r-- root  /usr/share/zsh/site-functions/_keddah",
+        "-rw-r--r-- root d /usr/share/man/man1/keddah.1.gz",
+    ] {
+        assert!(files.lines().any(|line| line == expected), "no {expected:?} in\n{files}");
+    }
+    assert!(
+        files.lines().all(|line| !line[..10].contains('s') && line.contains(" root ")),
+        "{files}"
+    );
+    for (tag, call) in [
+        ("POSTIN", "after_install"),
+        ("PREUN", "if [ \"$1\" = 0 ]; then before_removal; fi"),
+        ("POSTUN", "after_removal"),
+    ] {
+        let script = output(&format!(
+            "rpm -qp --qf '%{{{tag}}}' {package} | tee /scratch/hook; sh -n /scratch/hook"
+        ));
+        assert_eq!(script.lines().last(), Some(call));
+    }
+}

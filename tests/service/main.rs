@@ -1,0 +1,3 @@
+//! The packages, installed for real under systemd.
+
+mod guest;

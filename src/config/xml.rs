@@ -64,11 +64,7 @@ impl Page {
 impl Reader {
     fn file(&mut self, path: &Path, bytes: &[u8]) -> Result<(), ConfigError> {
         let mut page = Page { path: path.into(), line_starts: vec![0] };
-        let text = decode(bytes).map_err(|(line, problem)| ConfigError::Malformed {
-            origin: page.at_line(line),
-            problem,
-        })?;
-        let text = text.replace("\r\n", "\n").replace('\r', "\n");
+        let text = decode_xml(path, bytes)?;
         // XML allows nothing before the declaration, but editors and templates leave blank lines.
         let body = text.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
         let skipped_lines = text[..text.len() - body.len()].matches('\n').count();
@@ -211,6 +207,15 @@ fn property(page: &Page, node: Node) -> Result<Option<Setting>, ConfigError> {
     let nobody = name.contains("acl") && !value.is_empty() && !value.contains('\n');
     let origin = page.origin(value_node);
     Ok((nobody || !value.trim().is_empty()).then_some(Setting { name, value, origin, is_final }))
+}
+
+/// The text of an XML file, in whatever encoding and with whatever line ends it was saved.
+pub fn decode_xml(path: &Path, bytes: &[u8]) -> Result<String, ConfigError> {
+    let text = decode(bytes).map_err(|(line, problem)| ConfigError::Malformed {
+        origin: Origin::File { path: path.into(), line },
+        problem,
+    })?;
+    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
 /// A byte-order mark wins over the declaration, which editors do not update. Fails with a line.

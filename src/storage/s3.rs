@@ -123,7 +123,6 @@ impl S3 {
             options = options.with_root_certificate(certificate);
         }
         let mut builder = AmazonS3Builder::new()
-            .with_client_options(options)
             .with_retry(RetryConfig { max_retries: 0, ..RetryConfig::default() })
             .with_bucket_name(&access.bucket)
             .with_region(&access.region)
@@ -142,7 +141,11 @@ impl S3 {
             }
             Login::Instance { metadata_url } => builder.with_metadata_endpoint(metadata_url),
         };
-        Ok(Self { store: builder.build()?, runtime: runtime()? })
+        // The first fails on a host with no certificates of its own, where plain HTTP must work.
+        let build = |options| builder.clone().with_client_options(options).build();
+        let store =
+            build(options.clone()).or_else(|_| build(options.with_no_system_certificates(true)))?;
+        Ok(Self { store, runtime: runtime()? })
     }
 
     /// A directory is a prefix that some object has. It has no time of its own.

@@ -112,3 +112,22 @@ async fn new_entries_go_to_the_disk_with_the_most_room() {
         assert!(lease.path().starts_with(&host.local_dirs[disk]), "{}", lease.path().display());
     }
 }
+
+#[tokio::test]
+async fn a_disk_that_cannot_be_written_costs_no_download() {
+    let node = Host::new(2).start(&[]);
+    node.get(&node.file("makes the directories", "x")).await;
+    let roots: Vec<PathBuf> =
+        node.host.local_dirs.iter().map(|dir| dir.join("usercache/alice/filecache")).collect();
+    for (broken, sound) in [(0, 1), (1, 0)] {
+        set_mode(&roots[broken], 0o555);
+        set_mode(&roots[sound], 0o755);
+        assert!(
+            node.get(&node.file(&broken.to_string(), "x")).await.path().starts_with(&roots[sound])
+        );
+    }
+    set_mode(&roots[0], 0o555);
+    node.refuses(&node.file("nowhere", "x"), &["the node cannot write to", "check that disk"])
+        .await;
+    roots.iter().for_each(|root| set_mode(root, 0o755));
+}

@@ -135,6 +135,9 @@ async fn a_path_that_holds_a_digest_is_versioned_by_content() {
     let node = Node::start(&[]);
     let name = |directory: &str| format!("{directory}/keddah-sha256-{}/data", sha256(b"right"));
     node.refuses(&node.file(&name("a"), "wrong"), &[&sha256(b"wrong")]).await;
+    let directory = node.host.scratch.join(format!("keddah-sha256-{}/data", sha256(b"")));
+    fs::create_dir_all(&directory).unwrap();
+    node.refuses(&local(&directory), &["it is a directory"]).await;
     assert!(!node.get(&node.file(&name("b"), "right")).await.was_hit());
     assert!(node.get(&node.file(&name("c"), "right")).await.was_hit());
 }

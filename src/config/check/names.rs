@@ -102,6 +102,11 @@ fn closest<'a>(
 ) -> Option<String> {
     let plain = |key: &str| key.to_lowercase().replace(['-', '_'], ".");
     let written = plain(name);
+    // Spares measuring each of HDFS's keys against each of YARN's.
+    let starts_alike = |pattern: &&str| {
+        pattern.bytes().take(2).any(|letter| written.bytes().take(2).any(|other| other == letter))
+    };
+    let patterns = patterns.filter(starts_alike);
     let candidates = patterns
         .flat_map(|pattern| instances(pattern, name).into_iter().map(move |key| (pattern, key)));
     let near = candidates.filter(|(_, key)| key.len().abs_diff(name.len()) <= slips);

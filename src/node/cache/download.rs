@@ -176,10 +176,10 @@ impl Cache {
         download: &Download,
         limits: &Limits,
     ) -> Result<(Place, Fetched), Failure> {
-        let (mut tried, mut delay) = (0, limits.retry_delay);
+        let (mut tried, mut delay, mut failed_disks) = (0, limits.retry_delay, Vec::new());
         loop {
             let supply = download.supply(limits)?;
-            let place = self.choose_place(download).await?;
+            let place = self.choose_place(download, &failed_disks).await?;
             let failure = match self.attempt(id, download, supply, &place, limits).await {
                 Ok(fetched) => return Ok((place, fetched)),
                 Err(failure) => failure,
@@ -187,11 +187,15 @@ impl Cache {
             tried += 1;
             match failure.retry {
                 Retry::Never => return Err(failure),
-                Retry::WithRoom => {
-                    // How much is missing is unknown, so all that is unused goes.
+                Retry::WithRoom | Retry::OnAnotherDisk => {
                     self.clear_place(download).await;
-                    let freed = self.evict_from(&place.local_dir, u64::MAX).await;
-                    if freed == 0 || tried >= limits.attempts {
+                    // How much room is missing is unknown, so all that is unused goes.
+                    let made_room = failure.retry == Retry::WithRoom
+                        && self.evict_from(&place.local_dir, u64::MAX).await > 0;
+                    if !made_room {
+                        failed_disks.push(place.local_dir);
+                    }
+                    if tried >= limits.attempts || self.good_dirs_except(&failed_disks).is_empty() {
                         return Err(failure);
                     }
                 }
@@ -216,9 +220,15 @@ impl Cache {
         }
     }
 
+    fn good_dirs_except(&self, avoid: &[PathBuf]) -> Vec<PathBuf> {
+        self.update(|state| {
+            state.good_dirs.iter().filter(|dir| !avoid.contains(dir)).cloned().collect()
+        })
+    }
+
     /// On the disk with the most room, once the downloads under way have had theirs.
-    async fn choose_place(&self, download: &Download) -> Result<Place, Failure> {
-        let good_dirs = self.update(|state| state.good_dirs.clone());
+    async fn choose_place(&self, download: &Download, avoid: &[PathBuf]) -> Result<Place, Failure> {
+        let good_dirs = self.good_dirs_except(avoid);
         let measure = move || {
             let free_bytes = |dir: PathBuf| {
                 let disk = rustix::fs::statvfs(&dir).ok()?;

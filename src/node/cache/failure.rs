@@ -24,6 +24,7 @@ pub enum Retry {
     Later,
     /// Once something has been evicted.
     WithRoom,
+    OnAnotherDisk,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -98,7 +99,7 @@ impl Failure {
         let StorageError { cause, message } = error.into();
         let (retry, advice) = match cause {
             Cause::NoSpace => (Retry::WithRoom, "Free some space on that disk."),
-            _ => (Retry::Later, "An admin should check that disk."),
+            _ => (Retry::OnAnotherDisk, "An admin should check that disk."),
         };
         Self {
             message: format!(

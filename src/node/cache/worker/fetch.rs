@@ -5,6 +5,7 @@ use std::io::{self, Read};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use sha2::{Digest, Sha256};
 
 use super::intake::{Intake, StagedFrames};
@@ -16,7 +17,15 @@ use crate::node::cache::key::Version;
 use crate::node::cache::protocol::{Fetch, Fetched, Supply};
 use crate::storage::{Content, Reader, Status, StorageError};
 
+/// A zip's index and a directory's names are held in memory; all else streams.
+const BASE_MEMORY: u64 = 512 << 20;
+const MEMORY_PER_FILE: u64 = 512;
+
 pub fn fetch(request: &Fetch) -> Result<Fetched, Failure> {
+    let memory = BASE_MEMORY.saturating_add(request.max_files.saturating_mul(MEMORY_PER_FILE));
+    getrlimit(Resource::RLIMIT_DATA)
+        .and_then(|(soft, hard)| setrlimit(Resource::RLIMIT_DATA, memory.min(soft), hard))
+        .map_err(|errno| Failure::lasting(format!("cannot limit the worker's memory: {errno}")))?;
     let partial = super::partial(&request.directory);
     let disk_failure = |error| Failure::of_disk(&request.directory, error);
     DirBuilder::new().mode(0o755).create(&partial).map_err(disk_failure)?;
@@ -53,6 +62,9 @@ fn fill(request: &Fetch, tree: &mut Tree) -> Result<String, Failure> {
             Err(Failure::too_large(request.max_bytes))
         }
         Content::File(content) => copy.verified(source.path(), status, place(content)),
+        Content::Directory(_) if request.key.digest().is_some() => {
+            Err(Failure::lasting("its path holds the digest of a file, but it is a directory"))
+        }
         Content::Directory(names) => {
             tree.descend(name)?;
             let mut digest = Sha256::new();

@@ -1,0 +1,4 @@
+//! Against real HDFS, Spark and MinIO.
+
+mod hdfs;
+mod s3;

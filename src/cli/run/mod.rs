@@ -49,7 +49,8 @@ async fn run_on_cluster(args: &Args) -> anyhow::Result<u8> {
     let options = OneHostOptions { dir: None, nodes: 1, asked_isolation: args.isolation.clone() };
     let cluster = OneHost::start(args.config.overrides_only(), options).await?;
     let supervised = async {
-        supervise(args, &Cluster::connect(cluster.config().clone())?, &files, &mut signals).await
+        supervise(args, &Cluster::connect_private(cluster.config().clone())?, &files, &mut signals)
+            .await
     };
     let outcome = supervised.await;
     cluster.stop().await;

@@ -1,0 +1,90 @@
+//! What changes when the output is a terminal.
+
+use std::io::{Read, Write};
+use std::net::TcpListener;
+use std::process::{Child, Stdio};
+
+use super::*;
+
+const ON_A_TERMINAL: &str = r#"import os, pty, sys
+sys.exit(os.waitstatus_to_exitcode(pty.spawn(["sh", "-c", 'stty cols 80 rows 24; exec ./keddah "$@"', "sh", *sys.argv[1:]])))"#;
+
+fn on_terminal(cluster: &Cluster, arguments: &[&str]) -> Command {
+    let mut command = cluster.scratch.command_as(&cluster.scratch.user, "/usr/bin/python3");
+    command
+        .args(["-c", ON_A_TERMINAL])
+        .args(arguments)
+        .env("HADOOP_CONF_DIR", cluster.conf_dir())
+        .env("TERM", "xterm");
+    command
+}
+
+#[track_caller]
+fn read_until(child: &mut Child, wanted: &str) {
+    let (mut seen, mut buffer) = (Vec::new(), [0; 4096]);
+    while !String::from_utf8_lossy(&seen).contains(wanted) {
+        let length = child.stdout.as_mut().unwrap().read(&mut buffer).unwrap();
+        assert!(length > 0, "no {wanted:?} in {}", seen.escape_ascii());
+        seen.extend(&buffer[..length]);
+    }
+}
+
+#[test]
+fn tables_fit_and_have_colour_and_top_redraws() {
+    let cluster = Cluster::start(&[]);
+    cluster.keddah(&script(&format!("--name {}", "long".repeat(40)), "true")).run().expect_code(0);
+    assert_has(&stdout_of(&mut on_terminal(&cluster, &["app", "list"])), &["\x1b["]);
+    let plain = stdout_of(on_terminal(&cluster, &["app", "list"]).env("NO_COLOR", "1"));
+    assert!(
+        !plain.contains('\x1b') && plain.lines().all(|line| line.chars().count() <= 80),
+        "{plain}"
+    );
+    assert_has(&plain, &["SUCCEEDED", "long", "…"]);
+
+    let mut top = on_terminal(&cluster, &["top"])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    read_until(&mut top, "CONTAINER ");
+    let id = detach(&cluster, "", "sleep 600");
+    read_until(&mut top, &id.replace("application", "container"));
+    top.stdin.as_mut().unwrap().write_all(b"\x03").unwrap();
+    assert!(top.wait().unwrap().success());
+}
+
+#[test]
+fn run_shows_a_slow_download_and_then_its_tasks() {
+    const HALF: usize = 4 << 20;
+    let server = TcpListener::bind("127.0.0.1:0").unwrap();
+    let options = format!("--timeout 2m --file http://{}/weights", server.local_addr().unwrap());
+    let (release, released) = std::sync::mpsc::channel::<()>();
+    std::thread::spawn(move || {
+        for mut stream in server.incoming().map(Result::unwrap) {
+            let mut request = [0; 4096];
+            let length = stream.read(&mut request).unwrap();
+            write!(
+                stream,
+                "HTTP/1.1 200 OK\r\nContent-Length: {}\r\nConnection: close\r\n\r\n",
+                2 * HALF
+            )
+            .unwrap();
+            if request[..length].starts_with(b"GET") && stream.write_all(&vec![0; HALF]).is_ok() {
+                released.recv().ok();
+                stream.write_all(&vec![0; HALF]).ok();
+            }
+        }
+    });
+    let cluster = Cluster::start(&[]);
+    let mut run = on_terminal(&cluster, &script(&options, "wc -c <weights; sleep 600"))
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    read_until(&mut run, " of 8 MB (");
+    drop(release);
+    read_until(&mut run, "8388608");
+    read_until(&mut run, "1 running, 0 of 1 done");
+    run.stdin.as_mut().unwrap().write_all(b"\x03").unwrap();
+    assert_eq!(run.wait_with_output().unwrap().status.code(), Some(130));
+}

@@ -197,7 +197,7 @@ impl Verdict {
         let role = if is_master { "The ApplicationMaster's container" } else { "Container" };
         Self {
             container: Some(*id),
-            detail: status.diagnostics.trim().to_owned(),
+            detail: without_advice(&status.diagnostics).to_owned(),
             ..Self::new(
                 Some(layer),
                 format!("{role} {id} on {node} {}.", exit_code.meaning()),
@@ -205,6 +205,11 @@ impl Verdict {
             )
         }
     }
+}
+
+/// The verdict has its own, with figures.
+fn without_advice(diagnostics: &str) -> &str {
+    diagnostics.split("\nAsk for more memory: ").next().unwrap_or_default().trim()
 }
 
 /// The container that the diagnostics name, else the first to fail by itself in the last attempt.

@@ -121,6 +121,10 @@ impl<'a> Reader<'a> {
 pub struct Writer(Vec<u8>);
 
 impl Writer {
+    pub fn into_bytes(self) -> Vec<u8> {
+        self.0
+    }
+
     pub fn put(&mut self, tag: u32, field: &impl Field) -> &mut Self {
         field.write_field(self, tag);
         self
@@ -148,7 +152,9 @@ pub trait Message: Sized {
     fn read(fields: &Reader) -> Decoded<Self>;
 
     fn to_bytes(&self) -> Vec<u8> {
-        std::mem::take(&mut self.write(&mut Writer::default()).0)
+let mut out = Writer::default();
+self.write(&mut out);
+out.into_bytes()
     }
 
     fn from_bytes(bytes: &[u8]) -> Decoded<Self> {
@@ -364,7 +370,9 @@ impl<T: Field> Form<T> for Wrapped {
 
 impl<T: Field> Body<T> for Wrapped {
     fn encode(value: &T) -> Vec<u8> {
-        std::mem::take(&mut Writer::default().put(1, value).0)
+let mut out = Writer::default();
+out.put(1, value);
+out.into_bytes()
     }
 
     fn decode(bytes: &[u8]) -> Decoded<T> {

@@ -143,7 +143,7 @@ fn the_exit_code_is_the_first_failed_tasks_and_json_tells_all() {
             "about to eat",
             "passing its memory limit",
             "of 64 MB physical memory used",
-            "--memory 128m",
+            "--memory for keddah run",
         ],
     );
     assert_eq!(exit_codes(&hog.json()), [-104]);

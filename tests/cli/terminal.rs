@@ -6,7 +6,8 @@ use std::process::{Child, Stdio};
 
 use super::*;
 
-const ON_A_TERMINAL: &str = r#"import os, pty, sys
+const ON_A_TERMINAL: &str = r#"import os, pty, signal, sys
+signal.alarm(180)
 sys.exit(os.waitstatus_to_exitcode(pty.spawn(["sh", "-c", 'stty cols 80 rows 24; exec ./keddah "$@"', "sh", *sys.argv[1:]])))"#;
 
 fn on_terminal(cluster: &Cluster, arguments: &[&str]) -> Command {
@@ -46,7 +47,7 @@ fn tables_fit_and_have_colour_and_top_redraws() {
         .stdout(Stdio::piped())
         .spawn()
         .unwrap();
-    read_until(&mut top, "CONTAINER ");
+    read_until(&mut top, "CORES");
     let id = detach(&cluster, "", "sleep 600");
     read_until(&mut top, &id.replace("application", "container"));
     top.stdin.as_mut().unwrap().write_all(b"\x03").unwrap();

@@ -214,9 +214,6 @@ fn conclude(application: &ApplicationDetail) -> (u8, String) {
         ExitCode::ABORTED if said.contains(&ExitCode::LAUNCH_FAILED.meaning()) => {
             (NOT_STARTED, said.to_owned())
         }
-        ExitCode::EXCEEDED_PMEM => {
-            (KILLED, format!("{said}\n{}", Verdict::of_container(task).next_step))
-        }
         code if code.is_kill_reason() => (KILLED, said.to_owned()),
         _ => (NOT_STARTED, said.to_owned()),
     }

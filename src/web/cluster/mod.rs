@@ -56,6 +56,6 @@ async fn bind_beside(
 ) -> std::io::Result<(TcpListener, Arc<proxy::Proxy>)> {
     let main = main.local_addr()?;
     let second = TcpListener::bind((main.ip(), port)).await?;
-    let proxy = proxy::Proxy::new(second.local_addr()?.port(), main.port());
+    let proxy = proxy::Proxy::new(second.local_addr()?.port(), main);
     Ok((second, proxy))
 }

@@ -32,6 +32,7 @@ const MAX_TARGETS: usize = 10_000;
 pub struct Proxy {
     port: u16,
     main_port: u16,
+    is_on_loopback: bool,
     /// Signs tickets, each of which opens one application's page.
     key: MasterKey,
     targets: Mutex<HashMap<ApplicationId, Target>>,
@@ -89,8 +90,9 @@ pub async fn admit(
     let is_local = |host: &str| {
         host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
     };
-    let may_be_loopback =
-        application.containers.iter().any(|it| it.is_master && is_local(&it.report.node.host));
+    // A loopback address is the job's own only if its AM is on this host.
+    let master_host = application.containers.iter().rfind(|it| it.is_master).map(|it| &it.report.node.host);
+    let may_be_loopback = master_host.map_or(proxy.is_on_loopback, |host| is_local(host));
     let expires_at = now_millis() + TICKET_LIFE;
     let mut targets = proxy.targets();
     targets.retain(|_, target| target.expires_at > now_millis());
@@ -109,8 +111,9 @@ pub async fn admit(
 }
 
 impl Proxy {
-    pub fn new(port: u16, main_port: u16) -> Arc<Self> {
-        Arc::new(Self { port, main_port, key: tokens::generate_key(0), targets: Mutex::default() })
+    pub fn new(port: u16, main: SocketAddr) -> Arc<Self> {
+        let (main_port, is_on_loopback) = (main.port(), main.ip().is_loopback());
+        Arc::new(Self { port, main_port, is_on_loopback, key: tokens::generate_key(0), targets: Mutex::default() })
     }
 
     /// Of the second port.

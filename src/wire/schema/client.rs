@@ -102,6 +102,19 @@ impl Form<Option<Millis>> for Expiry {
     }
 }
 
+/// A stock ResourceManager gives attempt -1 before the first, and to a caller who may not view.
+struct CurrentAttempt;
+
+impl Form<Option<AttemptId>> for CurrentAttempt {
+    fn put(attempt: &Option<AttemptId>, out: &mut Writer, tag: u32) {
+        out.put(tag, attempt);
+    }
+
+    fn get(fields: &Reader, tag: u32) -> Decoded<Option<AttemptId>> {
+        if fields.nested(tag)?.get::<i32>(2)? < 0 { Ok(None) } else { fields.get(tag) }
+    }
+}
+
 enumeration!(ApplicationState {
     1 New, 2 NewSaving, 3 Submitted, 4 Accepted, 5 Running, 6 Finished, 7 Failed, 8 Killed
 });
@@ -118,7 +131,7 @@ message!(NewApplication { 1 id, 2 maximum_allocation });
 message!(ApplicationReport {
     1 id, 2 user, 3 queue, 4 name, 5 master_host, 6 master_rpc_port, 8 state, 9 tracking_url,
     10 diagnostics, 11 started_at, 12 finished_at, 13 final_status, 14 usage,
-    15 original_tracking_url, 16 current_attempt, 17 progress, 18 application_type, 19 am_token,
+    15 original_tracking_url, 16 current_attempt as CurrentAttempt, 17 progress, 18 application_type, 19 am_token,
     20 tags, 21 log_aggregation, 22 unmanaged, 23 priority as Wrapped, 24 label, 25 master_label,
     26 expires_at as Expiry, 27 launched_at, 28 submitted_at
 });

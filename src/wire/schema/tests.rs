@@ -5,7 +5,7 @@ use proptest::sample::Index;
 use proptest::test_runner::{Config, RngSeed};
 
 use crate::model::*;
-use crate::wire::protobuf::{Body, Message, Wrapped};
+use crate::wire::protobuf::{Body, Message, Wrapped, Writer};
 use crate::wire::{Batch, Credentials, ErrorClass, Started, tokens, writable};
 
 fn container_id() -> ContainerId {
@@ -223,4 +223,14 @@ fn lists_and_nesting_are_bounded() {
         ..Default::default()
     });
     assert!(QueueInfo::from_bytes(&deep.to_bytes()).unwrap_err().to_string().contains("64 levels"));
+}
+
+#[test]
+fn a_stock_report_without_an_attempt_is_read() {
+    let id = container_id().application();
+    let mut report = Writer::default();
+    report.put(1, &id).put(8, &ApplicationState::New).put(16, &AttemptId { application: id, attempt: -1 });
+    report.nested(14, |usage| usage.varint(1, -1).nested(3, |used| used.varint(1, -1).varint(2, -1)));
+    let report = ApplicationReport::from_bytes(&report.into_bytes()).unwrap();
+    assert_eq!((report.current_attempt, report.usage), (None, ApplicationUsage::default()));
 }

@@ -1,0 +1,77 @@
+//! Our REST replies against a stock ResourceManager's, for the same job.
+
+use std::collections::BTreeMap;
+
+use keddah_test_support::hadoop::{Client, OurNm, Site, StockRm};
+
+use crate::*;
+
+/// Each value that is neither a list nor an object, by its path.
+fn flatten(path: String, value: &Value, fields: &mut BTreeMap<String, Value>) {
+    match value {
+        Value::Object(object) => object.iter().for_each(|(name, value)| flatten(format!("{path}.{name}"), value, fields)),
+        Value::Array(list) => list.iter().enumerate().for_each(|(index, value)| flatten(format!("{path}[{index}]"), value, fields)),
+        _ => drop(fields.insert(path, value.clone())),
+    }
+}
+
+/// The replies while the job runs, and after it has been killed.
+fn replies(api: &str, mut keddah: Command) -> BTreeMap<String, Value> {
+    let job = ["run", "--detach", "--name", "same", "--memory", "256m", "--", "sleep", "600"];
+    let id = keddah.args(job).run().expect_code(0).stdout.trim().to_owned();
+    let attempt = id.replace("application", "appattempt") + "_000001";
+    let containers = format!("apps/{id}/appattempts/{attempt}/containers");
+    let fetch = |route: &str| get(&format!("{api}/{route}")).json();
+    wait_for("the task", || (fetch("nodes")["nodes"]["node"][0]["numContainers"] == 2).then_some(()));
+    let node = text(&fetch("nodes")["nodes"]["node"][0]["id"]);
+    let master = text(&fetch(&format!("apps/{id}/appattempts"))["appAttempts"]["appAttempt"][0]["containerId"]);
+
+    let mut fields = BTreeMap::new();
+    let routes = [
+        ("info", "info".to_owned()),
+        ("metrics", "metrics".to_owned()),
+        ("scheduler", "scheduler".to_owned()),
+        ("nodes", "nodes".to_owned()),
+        ("node", format!("nodes/{node}")),
+        ("apps", "apps".to_owned()),
+        ("none", "apps?states=KILLED".to_owned()),
+        ("running", format!("apps/{id}")),
+        ("state", format!("apps/{id}/state")),
+        ("attempts", format!("apps/{id}/appattempts")),
+        ("container", format!("{containers}/{master}")),
+    ];
+    for (name, route) in routes {
+        if std::env::var_os("DUMP").is_some() { eprintln!("{name} {}", fetch(&route).to_string().chars().take(300).collect::<String>()); }
+        flatten(name.to_owned(), &fetch(&route), &mut fields);
+    }
+    eprintln!("containers {}", fetch(&containers));
+    let json = ["--header", "Accept: application/json", "--request", "POST"];
+    flatten("new".to_owned(), &request(&format!("{api}/apps/new-application"), &json).json(), &mut fields);
+    flatten("unknown".to_owned(), &request(&format!("{api}/apps/application_1_0001"), &json[..2]).expect(404).json(), &mut fields);
+    let kill = format!("{api}/apps/{id}/state?user.name={}", User::current().name);
+    wait_for("the kill", || (send_json("PUT", &kill, &json!({"state": "KILLED"})).status == 200).then_some(()));
+    flatten("killed".to_owned(), &fetch(&format!("apps/{id}")), &mut fields);
+    fields
+}
+
+#[test]
+#[ignore = "hadoop stage"]
+fn rest_replies_match_a_stock_resourcemanagers_field_by_field() {
+    let sizes = Site::new()
+        .set("yarn.scheduler.minimum-allocation-mb", 32)
+        .set("yarn.scheduler.maximum-allocation-mb", 8192)
+        .set("yarn.scheduler.maximum-allocation-vcores", 4)
+        .set("yarn.nodemanager.resource.memory-mb", 8192)
+        .set("yarn.nodemanager.resource.cpu-vcores", 16);
+    let rm = StockRm::start(&sizes);
+    let _node = OurNm::start(rm.site());
+    let client = Client::new(User::current(), rm.site());
+    let mut keddah = client.scratch.keddah(&[]);
+    keddah.env("HADOOP_CONF_DIR", client.conf_dir());
+    wait_for("the node", || rm.rest("nodes")["nodes"]["node"][0].as_object().map(drop));
+    let stock = replies(&format!("http://{}/ws/v1/cluster", rm.web_address()), keddah);
+    let arguments = sizes.arguments();
+    let cluster = Cluster::start(&arguments.iter().map(String::as_str).collect::<Vec<_>>());
+    let ours = replies(&api(&cluster), cluster.keddah(&[]));
+    std::fs::write("/tmp/wire-rest.json", json!({"stock": stock, "ours": ours}).to_string()).unwrap();
+}

@@ -1,12 +1,14 @@
 //! The files of `keddah run`: shipped by digest, or named by URL.
 
+use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::Read;
+use std::io::{BufWriter, Seek};
+use std::os::fd::AsRawFd;
 use std::os::unix::fs::{FileExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use sha2::{Digest, Sha256};
 use tokio::task::spawn_blocking;
 
@@ -25,6 +27,7 @@ pub struct JobFile {
 
 enum Source {
     Local(Arc<LocalFile>),
+    Directory(PathBuf),
     Url(String),
 }
 
@@ -45,10 +48,12 @@ impl JobFile {
         let is_url = source.starts_with("file:/") || source.contains("://");
         let name = if is_url { name.split('?').next().unwrap_or(name) } else { name };
         let link = link.unwrap_or(name).to_owned();
-        let source = match is_url {
-            true => Source::Url(source.to_owned()),
-            false => Source::Local(Arc::new(LocalFile::open(Path::new(source), name)?)),
+        let source = match Path::new(source) {
+            _ if is_url => Source::Url(source.to_owned()),
+            path if path.is_dir() => Source::Directory(path.to_owned()),
+            path => Source::Local(Arc::new(LocalFile::open(path, name)?)),
         };
+        let kind = if matches!(source, Source::Directory(_)) { ResourceKind::Archive } else { kind };
         ensure!(
             link.split('/').all(|part| !["", ".", ".."].contains(&part)),
             "{link:?} cannot be a name in the work directory; give a relative one, as SOURCE#NAME"
@@ -73,25 +78,11 @@ impl JobFile {
                     spawn_blocking(move || storage::describe(&config, &user, &located)).await??;
                 (url, status.size.unwrap_or_default(), status.modified.unwrap_or_default())
             }
-            Source::Local(local) => {
-                let (file, report) = (local.clone(), transfer.clone());
-                let digest = spawn_blocking(move || file.digest(&report)).await??;
-                let (url, timestamp) = if is_stock {
-                    let (settings, file, report) =
-                        (storage::Settings::from_config(&config)?, local.clone(), transfer.clone());
-                    let progress =
-                        move |done| report(&format!("uploading {}", file.name), done, file.size);
-                    let (path, name) = (local.path.clone(), local.name.clone());
-                    spawn_blocking(move || {
-                        storage::upload(&settings, &user, &path, &digest, &name, &progress)
-                    })
-                    .await??
-                } else {
-                    let staged = local.stage(cluster, application, &digest, transfer).await;
-                    staged.with_context(|| format!("cannot ship {}", local.path.display()))?;
-                    (ResourceUrl::staged(&digest, &local.name), 0)
-                };
-                (url, local.size, timestamp)
+            Source::Local(file) => file.clone().ship(cluster, application, is_stock, transfer).await?,
+            Source::Directory(path) => {
+                let (path, report) = (path.clone(), transfer.clone());
+                let packed = spawn_blocking(move || LocalFile::pack(&path, &report)).await??;
+                Arc::new(packed).ship(cluster, application, is_stock, transfer).await?
             }
         };
         let size = i64::try_from(size).unwrap_or(i64::MAX);
@@ -112,9 +103,6 @@ impl LocalFile {
         let file = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path);
         let file = file.with_context(|| format!("cannot read {}", path.display()))?;
         let metadata = file.metadata()?;
-        if metadata.is_dir() {
-            bail!("{} is a directory; pack it with tar and give that to --archive", path.display());
-        }
         ensure!(
             metadata.is_file(),
             "{} is not a regular file; save it as one first",
@@ -123,11 +111,64 @@ impl LocalFile {
         Ok(Self { path: path.to_owned(), name: name.to_owned(), file, size: metadata.len() })
     }
 
+    /// As a tar file whose digest depends only on names, contents and what is executable.
+    fn pack(directory: &Path, transfer: &Transfer) -> anyhow::Result<Self> {
+        let file = tempfile::tempfile().context("cannot make a temporary file; set TMPDIR")?;
+        let mut archive = tar::Builder::new(BufWriter::new(&file));
+        archive.mode(tar::HeaderMode::Deterministic);
+        archive.follow_symlinks(false);
+        let (mut unvisited, activity) = (vec![PathBuf::new()], format!("packing {}", directory.display()));
+        while let Some(name) = unvisited.pop() {
+            let path = directory.join(&name);
+            let mut add = || {
+                let kind = path.symlink_metadata()?.file_type();
+                ensure!(kind.is_file() || kind.is_dir() || kind.is_symlink(), "it is not a file, a directory or a link");
+                if kind.is_dir() {
+                    let children = path.read_dir()?.map(|child| Ok(name.join(child?.file_name())));
+                    unvisited.extend(children.collect::<std::io::Result<BTreeSet<_>>>()?);
+                }
+                anyhow::Ok(archive.append_path_with_name(&path, Path::new(".").join(&name))?)
+            };
+            add().with_context(|| format!("cannot pack {}", path.display()))?;
+            transfer(&activity, (&file).stream_position()?, 0);
+        }
+        archive.into_inner()?.into_inner().map_err(|error| error.into_error())?;
+        let size = file.metadata()?.len();
+        Ok(Self { path: directory.to_owned(), name: "directory.tar".to_owned(), file, size })
+    }
+
+    /// Returns its URL, size and timestamp.
+    async fn ship(
+        self: Arc<Self>,
+        cluster: &Cluster,
+        application: ApplicationId,
+        is_stock: bool,
+        transfer: &Transfer,
+    ) -> anyhow::Result<(ResourceUrl, u64, Millis)> {
+        let (file, report) = (self.clone(), transfer.clone());
+        let digest = spawn_blocking(move || file.digest(&report)).await??;
+        let failed = || format!("cannot ship {}", self.path.display());
+        if !is_stock {
+            self.stage(cluster, application, &digest, transfer).await.with_context(failed)?;
+            return Ok((ResourceUrl::staged(&digest, &self.name), self.size, 0));
+        }
+        let settings = storage::Settings::from_config(&cluster.config)?;
+        let (file, report, user) = (self.clone(), transfer.clone(), cluster.user.clone());
+        let upload = move || {
+            let progress = |done| report(&format!("uploading {}", file.name), done, file.size);
+            // The file that was opened, which may have no name.
+            let path = PathBuf::from(format!("/proc/self/fd/{}", file.file.as_raw_fd()));
+            storage::upload(&settings, &user, &path, &digest, &file.name, &progress)
+        };
+        let (url, timestamp) = spawn_blocking(upload).await?.with_context(failed)?;
+        Ok((url, self.size, timestamp))
+    }
+
     fn digest(&self, transfer: &Transfer) -> anyhow::Result<String> {
         let (mut digest, mut done) = (Sha256::new(), 0);
         let (mut buffer, activity) = (vec![0; STAGING_CHUNK], format!("reading {}", self.name));
         let failed = || format!("cannot read {}", self.path.display());
-        while let count @ 1.. = (&self.file).read(&mut buffer).with_context(failed)? {
+        while let count @ 1.. = self.file.read_at(&mut buffer, done).with_context(failed)? {
             digest.update(&buffer[..count]);
             done += count as u64;
             transfer(&activity, done, self.size);

@@ -102,6 +102,9 @@ async fn guard(State(names): State<Arc<[String]>>, mut request: Request, next: N
     }
     let mut response = if comes_from_another_site(&request) {
         Problem::forbidden("a page on another site may not make this request").into_response()
+    } else if request.method() == Method::OPTIONS {
+        // Hadoop's clients ask this first, to learn that they need no Kerberos.
+        StatusCode::OK.into_response()
     } else {
         let answer = tokio::time::timeout(ANSWER_TIME, next.run(request)).await;
         answer.unwrap_or_else(|_| StatusCode::REQUEST_TIMEOUT.into_response())

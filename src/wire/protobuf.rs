@@ -152,9 +152,9 @@ pub trait Message: Sized {
     fn read(fields: &Reader) -> Decoded<Self>;
 
     fn to_bytes(&self) -> Vec<u8> {
-let mut out = Writer::default();
-self.write(&mut out);
-out.into_bytes()
+        let mut out = Writer::default();
+        self.write(&mut out);
+        out.into_bytes()
     }
 
     fn from_bytes(bytes: &[u8]) -> Decoded<Self> {
@@ -370,9 +370,9 @@ impl<T: Field> Form<T> for Wrapped {
 
 impl<T: Field> Body<T> for Wrapped {
     fn encode(value: &T) -> Vec<u8> {
-let mut out = Writer::default();
-out.put(1, value);
-out.into_bytes()
+        let mut out = Writer::default();
+        out.put(1, value);
+        out.into_bytes()
     }
 
     fn decode(bytes: &[u8]) -> Decoded<T> {

@@ -29,7 +29,6 @@ fn files_that_cannot_be_shipped() {
     scratch.write("a.tar.gz", "not an archive at all");
     let cases = [
         ("--file absent.txt", "cannot read absent.txt: No such file"),
-        ("--file /etc", "/etc is a directory"),
         ("--file /dev/null", "not a regular file"),
         ("--file a#../a", "cannot be a name in the work directory"),
         ("--file a --file a.tar.gz#a", "two files would be named \"a\""),

@@ -35,10 +35,21 @@ impl Reply {
 
 /// The last reply, if `options` ask to follow redirects.
 fn send(mut curl: Command, url: &str, options: &[&str]) -> Reply {
-    curl.args(["--silent", "--show-error", "--include", "--globoff", "--path-as-is", "--noproxy", "*"]);
-    let mut body = curl.args(["--max-time", "120"]).args(options).arg(url).run().expect_code(0).stdout;
+    curl.args([
+        "--silent",
+        "--show-error",
+        "--include",
+        "--globoff",
+        "--path-as-is",
+        "--noproxy",
+        "*",
+    ]);
+    let mut body =
+        curl.args(["--max-time", "120"]).args(options).arg(url).run().expect_code(0).stdout;
     let mut head = String::new();
-    while let Some((first, rest)) = body.split_once("\r\n\r\n").filter(|_| body.starts_with("HTTP/")) {
+    while let Some((first, rest)) =
+        body.split_once("\r\n\r\n").filter(|_| body.starts_with("HTTP/"))
+    {
         (head, body) = (first.to_lowercase(), rest.to_owned());
     }
     Reply { status: head[9..12].parse().unwrap(), head, body }
@@ -66,7 +77,10 @@ fn api(cluster: &Cluster) -> String {
 }
 
 fn node_web(cluster: &Cluster) -> String {
-    format!("http://{}", text(&get(&(api(cluster) + "/nodes")).json()["nodes"]["node"][0]["nodeHTTPAddress"]))
+    format!(
+        "http://{}",
+        text(&get(&(api(cluster) + "/nodes")).json()["nodes"]["node"][0]["nodeHTTPAddress"])
+    )
 }
 
 #[track_caller]
@@ -76,7 +90,12 @@ fn text(value: &Value) -> String {
 
 /// The application's id and its task's.
 fn run_job(cluster: &Cluster, options: &[&str], script: &str) -> (String, String) {
-    let result = cluster.keddah(&["run", "--json"]).args(options).args(["--", "sh", "-c", script]).run().json();
+    let result = cluster
+        .keddah(&["run", "--json"])
+        .args(options)
+        .args(["--", "sh", "-c", script])
+        .run()
+        .json();
     let id = text(&result["application_id"]);
     let task = id.replace("application", "container") + "_01_000002";
     (id, task)
@@ -93,5 +112,8 @@ fn assert_has(text: &str, parts: &[&str]) {
 #[track_caller]
 fn link(page: &str, part: &str) -> String {
     let mut links = page.split("href=\"").skip(1).map(|rest| rest.split('"').next().unwrap());
-    links.find(|link| link.contains(part)).unwrap_or_else(|| panic!("no link to {part} in {page}")).replace("&#38;", "&")
+    links
+        .find(|link| link.contains(part))
+        .unwrap_or_else(|| panic!("no link to {part} in {page}"))
+        .replace("&#38;", "&")
 }

@@ -6,8 +6,10 @@ fn what_a_job_says_stays_text_on_every_page() {
     let cluster = Cluster::start(&[]);
     cluster.scratch.write(MARKUP, "");
     let variable = format!("NOTE={MARKUP}");
-    let options = ["--name", MARKUP, "--env", &variable, "--env", "MY_SECRET=hunter2", "--file", MARKUP];
-    let (id, task) = run_job(&cluster, &options, r#"echo "$NOTE" >&2; echo >"$LOG_DIRS/$NOTE"; exit 1"#);
+    let options =
+        ["--name", MARKUP, "--env", &variable, "--env", "MY_SECRET=hunter2", "--file", MARKUP];
+    let (id, task) =
+        run_job(&cluster, &options, r#"echo "$NOTE" >&2; echo >"$LOG_DIRS/$NOTE"; exit 1"#);
     let (web, node) = (web(&cluster), node_web(&cluster));
     let pages = [
         format!("{web}/cluster"),
@@ -21,7 +23,11 @@ fn what_a_job_says_stays_text_on_every_page() {
     for url in pages {
         let page = request(&url, &[]);
         assert_has(&page.head, &["content-type: text/html", "default-src 'none'"]);
-        assert!(page.body.contains("&#60;img") && !page.body.contains("<img"), "{url}: {}", page.body);
+        assert!(
+            page.body.contains("&#60;img") && !page.body.contains("<img"),
+            "{url}: {}",
+            page.body
+        );
         assert!(!page.body.contains("hunter2"), "{url}: {}", page.body);
     }
 }
@@ -33,7 +39,12 @@ fn applications_are_searched_and_paged() {
     for number in 1..=53 {
         let id = request(&format!("{api}/apps/new-application"), &["--request", "POST"]).json()["application-id"].clone();
         let name = if number == 7 { "Needle".to_owned() } else { format!("hay & {number}") };
-        send_json("POST", &format!("{api}/apps"), &json!({"application-id": id, "application-name": name, "unmanaged-AM": true})).expect(202);
+        send_json(
+            "POST",
+            &format!("{api}/apps"),
+            &json!({"application-id": id, "application-name": name, "unmanaged-AM": true}),
+        )
+        .expect(202);
     }
     let page = |query: &str| get(&format!("{}/cluster/apps{query}", web(&cluster))).body;
     let rows = |page: &str| page.matches("href=\"/cluster/app/").count();

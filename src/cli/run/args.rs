@@ -57,7 +57,7 @@ pub struct Args {
     #[arg(long, value_name = "K=V", value_parser = OsStringValueParser::new().try_map(parse_variable))]
     pub env: Vec<(OsString, OsString)>,
 
-    /// Put a local file or a URL in each task's work directory
+    /// Put a local file, a directory or a URL in each task's work directory
     #[arg(long, value_name = "SRC[#NAME]")]
     pub file: Vec<String>,
 

@@ -91,7 +91,8 @@ pub async fn admit(
         host == "localhost" || host.parse().is_ok_and(|address: IpAddr| address.is_loopback())
     };
     // A loopback address is the job's own only if its AM is on this host.
-    let master_host = application.containers.iter().rfind(|it| it.is_master).map(|it| &it.report.node.host);
+    let master_host =
+        application.containers.iter().rfind(|it| it.is_master).map(|it| &it.report.node.host);
     let may_be_loopback = master_host.map_or(proxy.is_on_loopback, |host| is_local(host));
     let expires_at = now_millis() + TICKET_LIFE;
     let mut targets = proxy.targets();
@@ -113,7 +114,13 @@ pub async fn admit(
 impl Proxy {
     pub fn new(port: u16, main: SocketAddr) -> Arc<Self> {
         let (main_port, is_on_loopback) = (main.port(), main.ip().is_loopback());
-        Arc::new(Self { port, main_port, is_on_loopback, key: tokens::generate_key(0), targets: Mutex::default() })
+        Arc::new(Self {
+            port,
+            main_port,
+            is_on_loopback,
+            key: tokens::generate_key(0),
+            targets: Mutex::default(),
+        })
     }
 
     /// Of the second port.

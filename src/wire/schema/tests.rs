@@ -229,8 +229,12 @@ fn lists_and_nesting_are_bounded() {
 fn a_stock_report_without_an_attempt_is_read() {
     let id = container_id().application();
     let mut report = Writer::default();
-    report.put(1, &id).put(8, &ApplicationState::New).put(16, &AttemptId { application: id, attempt: -1 });
-    report.nested(14, |usage| usage.varint(1, -1).nested(3, |used| used.varint(1, -1).varint(2, -1)));
+    report
+        .put(1, &id)
+        .put(8, &ApplicationState::New)
+        .put(16, &AttemptId { application: id, attempt: -1 });
+    report
+        .nested(14, |usage| usage.varint(1, -1).nested(3, |used| used.varint(1, -1).varint(2, -1)));
     let report = ApplicationReport::from_bytes(&report.into_bytes()).unwrap();
     assert_eq!((report.current_attempt, report.usage), (None, ApplicationUsage::default()));
 }

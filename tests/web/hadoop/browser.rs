@@ -13,7 +13,9 @@ for step in range(1, 200):
 "#;
 
 fn frame_text(browser: &Browser, index: usize, wanted: &str) {
-    let read = format!("document.querySelectorAll('iframe')[{index}]?.contentDocument?.body?.innerText ?? ''");
+    let read = format!(
+        "document.querySelectorAll('iframe')[{index}]?.contentDocument?.body?.innerText ?? ''"
+    );
     wait_for(wanted, || text(&browser.evaluate(&read)).contains(wanted).then_some(()));
 }
 
@@ -32,9 +34,17 @@ fn a_memory_kill_is_followed_from_the_overview_to_its_chart_and_log() {
         &format!("{queues}.batch.maximum-capacity=50"),
     ]);
     let batch = |name| ["--detach", "--queue", "batch", "--memory", "1g", "--name", name];
-    let (_, live_task) = run_job(&cluster, &batch("nightly-report"), "for i in $(seq 3000); do echo tick $i; sleep 0.2; done");
+    let (_, live_task) = run_job(
+        &cluster,
+        &batch("nightly-report"),
+        "for i in $(seq 3000); do echo tick $i; sleep 0.2; done",
+    );
     cluster.scratch.write("train.py", LEAK);
-    let (id, task) = run_job(&cluster, &["--name", "train", "--file", "train.py"], "exec /usr/bin/python3 train.py");
+    let (id, task) = run_job(
+        &cluster,
+        &["--name", "train", "--file", "train.py"],
+        "exec /usr/bin/python3 train.py",
+    );
     run_job(&cluster, &batch("backfill"), "true");
     let browser = Browser::start();
     let mut pages = Vec::new();
@@ -47,14 +57,26 @@ fn a_memory_kill_is_followed_from_the_overview_to_its_chart_and_log() {
     assert_has(&browser.text("main"), &["2 active", "train", "FAILED"]);
     arrive("overview");
     browser.follow(&id);
-    assert_has(&browser.text(".verdict"), &["the job itself", "passing its memory limit", "512 MB"]);
+    assert_has(
+        &browser.text(".verdict"),
+        &["the job itself", "passing its memory limit", "512 MB"],
+    );
     arrive("application");
     browser.follow("See its charts and logs");
     assert_has(&browser.text(".chart"), &["limit 256 MB", "killed"]);
     assert_has(&browser.text("h1"), &[&task, "OUT OF MEMORY"]);
-    let top = |selector| browser.evaluate(&format!("document.querySelector('.chart {selector}').getBoundingClientRect().top")).as_f64().unwrap();
+    let top = |selector| {
+        browser
+            .evaluate(&format!(
+                "document.querySelector('.chart {selector}').getBoundingClientRect().top"
+            ))
+            .as_f64()
+            .unwrap()
+    };
     assert!(top("polyline") < top("line.limit") + 3.0, "the line does not reach the limit");
-    assert!(browser.evaluate("document.querySelector('polyline').points.length").as_u64() > Some(3));
+    assert!(
+        browser.evaluate("document.querySelector('polyline').points.length").as_u64() > Some(3)
+    );
     frame_text(&browser, 0, "step 20: loaded 160 MB");
     frame_text(&browser, 1, "warning: 20 batches");
     arrive("container");
@@ -64,7 +86,11 @@ fn a_memory_kill_is_followed_from_the_overview_to_its_chart_and_log() {
     browser.follow("Node");
     assert_has(&browser.text("h1 .badge"), &["HEALTHY"]);
     arrive("node");
-    for (path, name, part) in [("scheduler", "queues", "root.batch is full"), ("nodes", "nodes", "RUNNING"), ("apps", "applications", "backfill")] {
+    for (path, name, part) in [
+        ("scheduler", "queues", "root.batch is full"),
+        ("nodes", "nodes", "RUNNING"),
+        ("apps", "applications", "backfill"),
+    ] {
         browser.open(&format!("{}/cluster/{path}", web(&cluster)));
         assert_has(&browser.text("main"), &[part]);
         arrive(name);
@@ -77,15 +103,25 @@ fn a_memory_kill_is_followed_from_the_overview_to_its_chart_and_log() {
     assert_has(&browser.text("h1:has(.badge)"), &["nightly-report"]);
     browser.follow(&live_task);
     frame_text(&browser, 0, "tick 1\n");
-    let shown = browser.evaluate("document.querySelector('iframe').contentDocument.body.innerText.split('tick').length");
+    let shown = browser.evaluate(
+        "document.querySelector('iframe').contentDocument.body.innerText.split('tick').length",
+    );
     frame_text(&browser, 0, &format!("tick {}\n", shown.as_u64().unwrap() + 3));
     browser.screenshot("running");
 
     browser.set_screen(380, "dark");
     for (name, url) in pages {
         browser.open(&url);
-        wait_for("the styles", || (browser.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(18, 23, 22)").then_some(()));
-        assert_eq!(browser.evaluate("document.documentElement.scrollWidth"), 380, "{name} is wider than the screen");
+        wait_for("the styles", || {
+            (browser.evaluate("getComputedStyle(document.body).backgroundColor")
+                == "rgb(18, 23, 22)")
+                .then_some(())
+        });
+        assert_eq!(
+            browser.evaluate("document.documentElement.scrollWidth"),
+            380,
+            "{name} is wider than the screen"
+        );
         browser.screenshot(&format!("{name}-narrow"));
     }
 }
@@ -98,12 +134,19 @@ fn a_script_on_another_site_can_neither_read_nor_kill() {
     let port = keddah_test_support::free_port();
     let mut server = cluster.scratch.command_as(&cluster.scratch.user, "/usr/bin/python3");
     server.args(["-m", "http.server", "--bind", "127.0.0.1", &port.to_string()]);
-    let mut site = keddah_test_support::Daemon::start(&mut server, &cluster.scratch.join("site.log"));
-    site.wait_until("the other site is up", |_| std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+    let mut site =
+        keddah_test_support::Daemon::start(&mut server, &cluster.scratch.join("site.log"));
+    site.wait_until("the other site is up", |_| {
+        std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
+    });
 
     let browser = Browser::start();
     let state = format!("{}/apps/{id}/state", api(&cluster));
-    let fetch = |options: &str| browser.evaluate(&format!("fetch('{state}', {options}).then(reply => reply.status, () => 'blocked')"));
+    let fetch = |options: &str| {
+        browser.evaluate(&format!(
+            "fetch('{state}', {options}).then(reply => reply.status, () => 'blocked')"
+        ))
+    };
     let kill = r#"{method: 'PUT', headers: {'Content-Type': 'application/json'}, body: '{"state": "KILLED"}'}"#;
     for host in ["other.test", "127.0.0.1"] {
         browser.open(&format!("http://{host}:{port}/"));

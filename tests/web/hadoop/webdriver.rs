@@ -18,8 +18,11 @@ impl Browser {
     pub fn start() -> Self {
         let (scratch, port) = (Scratch::of(User::current()), free_port());
         let mut command = scratch.command_as(&scratch.user, "chromedriver");
-        let mut driver = Daemon::start(command.arg(format!("--port={port}")), &scratch.join("driver.log"));
-        driver.wait_until("the driver listens", |_| std::net::TcpStream::connect(("127.0.0.1", port)).is_ok());
+        let mut driver =
+            Daemon::start(command.arg(format!("--port={port}")), &scratch.join("driver.log"));
+        driver.wait_until("the driver listens", |_| {
+            std::net::TcpStream::connect(("127.0.0.1", port)).is_ok()
+        });
         let arguments = [
             "--headless",
             "--no-sandbox",
@@ -33,15 +36,22 @@ impl Browser {
         // A page with live logs goes on loading for as long as its container runs.
         let wanted = json!({"pageLoadStrategy": "eager", "timeouts": {"implicit": 60_000}, "goog:chromeOptions": {"args": arguments}});
         let sessions = format!("http://127.0.0.1:{port}/session");
-        let reply = send_json("POST", &sessions, &json!({"capabilities": {"alwaysMatch": wanted}})).expect(200).json();
-        let browser = Self { session: format!("{sessions}/{}", text(&reply["value"]["sessionId"])), _driver: driver, _scratch: scratch };
+        let reply = send_json("POST", &sessions, &json!({"capabilities": {"alwaysMatch": wanted}}))
+            .expect(200)
+            .json();
+        let browser = Self {
+            session: format!("{sessions}/{}", text(&reply["value"]["sessionId"])),
+            _driver: driver,
+            _scratch: scratch,
+        };
         browser.set_screen(1280, "light");
         browser
     }
 
     #[track_caller]
     fn call(&self, command: &str, body: Value) -> Value {
-        send_json("POST", &format!("{}/{command}", self.session), &body).expect(200).json()["value"].take()
+        send_json("POST", &format!("{}/{command}", self.session), &body).expect(200).json()["value"]
+            .take()
     }
 
     fn devtools(&self, command: &str, parameters: Value) -> Value {
@@ -50,11 +60,15 @@ impl Browser {
 
     pub fn set_screen(&self, width: u32, scheme: &str) {
         self.set_size(width.into(), 600);
-        self.devtools("Emulation.setEmulatedMedia", json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]}));
+        self.devtools(
+            "Emulation.setEmulatedMedia",
+            json!({"features": [{"name": "prefers-color-scheme", "value": scheme}]}),
+        );
     }
 
     fn set_size(&self, width: Value, height: u64) {
-        let size = json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
+        let size =
+            json!({"width": width, "height": height, "deviceScaleFactor": 1, "mobile": false});
         self.devtools("Emulation.setDeviceMetricsOverride", size);
     }
 
@@ -77,7 +91,10 @@ impl Browser {
 
     #[track_caller]
     pub fn text(&self, selector: &str) -> String {
-        text(&get(&format!("{}/{}/text", self.session, self.element("css selector", selector))).json()["value"])
+        text(
+            &get(&format!("{}/{}/text", self.session, self.element("css selector", selector)))
+                .json()["value"],
+        )
     }
 
     #[track_caller]
@@ -86,8 +103,14 @@ impl Browser {
     }
 
     pub fn press(&self, keys: &str) {
-        let strokes: Vec<_> = keys.chars().flat_map(|key| ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key}))).collect();
-        self.call("actions", json!({"actions": [{"type": "key", "id": "keyboard", "actions": strokes}]}));
+        let strokes: Vec<_> = keys
+            .chars()
+            .flat_map(|key| ["keyDown", "keyUp"].map(|kind| json!({"type": kind, "value": key})))
+            .collect();
+        self.call(
+            "actions",
+            json!({"actions": [{"type": "key", "id": "keyboard", "actions": strokes}]}),
+        );
     }
 
     /// Saves the whole page in `$KEDDAH_SCREENSHOTS`, if that is set.
@@ -96,7 +119,11 @@ impl Browser {
         let width = self.evaluate("innerWidth");
         self.set_size(width.clone(), self.evaluate("document.body.scrollHeight").as_u64().unwrap());
         let image = text(&self.devtools("Page.captureScreenshot", json!({}))["data"]);
-        std::fs::write(std::path::Path::new(&directory).join(format!("{name}.png")), BASE64_STANDARD.decode(image).unwrap()).unwrap();
+        std::fs::write(
+            std::path::Path::new(&directory).join(format!("{name}.png")),
+            BASE64_STANDARD.decode(image).unwrap(),
+        )
+        .unwrap();
         self.set_size(width, 600);
     }
 }

@@ -53,7 +53,8 @@ impl JobFile {
             path if path.is_dir() => Source::Directory(path.to_owned()),
             path => Source::Local(Arc::new(LocalFile::open(path, name)?)),
         };
-        let kind = if matches!(source, Source::Directory(_)) { ResourceKind::Archive } else { kind };
+        let kind =
+            if matches!(source, Source::Directory(_)) { ResourceKind::Archive } else { kind };
         ensure!(
             link.split('/').all(|part| !["", ".", ".."].contains(&part)),
             "{link:?} cannot be a name in the work directory; give a relative one, as SOURCE#NAME"
@@ -78,7 +79,9 @@ impl JobFile {
                     spawn_blocking(move || storage::describe(&config, &user, &located)).await??;
                 (url, status.size.unwrap_or_default(), status.modified.unwrap_or_default())
             }
-            Source::Local(file) => file.clone().ship(cluster, application, is_stock, transfer).await?,
+            Source::Local(file) => {
+                file.clone().ship(cluster, application, is_stock, transfer).await?
+            }
             Source::Directory(path) => {
                 let (path, report) = (path.clone(), transfer.clone());
                 let packed = spawn_blocking(move || LocalFile::pack(&path, &report)).await??;
@@ -117,12 +120,16 @@ impl LocalFile {
         let mut archive = tar::Builder::new(BufWriter::new(&file));
         archive.mode(tar::HeaderMode::Deterministic);
         archive.follow_symlinks(false);
-        let (mut unvisited, activity) = (vec![PathBuf::new()], format!("packing {}", directory.display()));
+        let (mut unvisited, activity) =
+            (vec![PathBuf::new()], format!("packing {}", directory.display()));
         while let Some(name) = unvisited.pop() {
             let path = directory.join(&name);
             let mut add = || {
                 let kind = path.symlink_metadata()?.file_type();
-                ensure!(kind.is_file() || kind.is_dir() || kind.is_symlink(), "it is not a file, a directory or a link");
+                ensure!(
+                    kind.is_file() || kind.is_dir() || kind.is_symlink(),
+                    "it is not a file, a directory or a link"
+                );
                 if kind.is_dir() {
                     let children = path.read_dir()?.map(|child| Ok(name.join(child?.file_name())));
                     unvisited.extend(children.collect::<std::io::Result<BTreeSet<_>>>()?);

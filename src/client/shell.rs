@@ -31,6 +31,15 @@ fn word(bytes: &[u8]) -> String {
     format!("$'{}'", bytes.iter().map(escape).collect::<String>())
 }
 
+/// Plain text stays as it is, because the node reads some variables without a shell.
+fn quoted_value(bytes: &[u8]) -> String {
+    if bytes.iter().all(is_plain) {
+        bytes.escape_ascii().to_string()
+    } else {
+        format!("\"{}\"", word(bytes))
+    }
+}
+
 fn can_be_exported(name: &str) -> bool {
     name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_')
         && !name.starts_with(|first: char| first.is_ascii_digit())
@@ -46,9 +55,7 @@ pub fn launch_text(
     let (mut exported, mut through_env) = (BTreeMap::new(), Vec::new());
     for (name, value) in variables {
         match name.to_str().filter(|name| can_be_exported(name)) {
-            Some(name) => {
-                drop(exported.insert(name.to_owned(), format!("\"{}\"", word(value.as_bytes()))))
-            }
+            Some(name) => drop(exported.insert(name.to_owned(), quoted_value(value.as_bytes()))),
             None => through_env.push(word(&[name.as_bytes(), b"=", value.as_bytes()].concat())),
         }
     }

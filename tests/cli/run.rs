@@ -175,11 +175,14 @@ fn files_and_archives_are_shipped_and_never_stale() {
     scratch.write("tree/sub/other", "");
     std::os::unix::fs::symlink("../inner", scratch.join("tree/sub/link")).unwrap();
     scratch.command_as(&scratch.user, "tar").args(["czf", "tree.tgz", "tree"]).run().expect_code(0);
-    let options = "--file job.sh --file large#data/in --file empty --archive tree.tgz#t --file tree";
+    let options =
+        "--file job.sh --file large#data/in --file empty --archive tree.tgz#t --file tree";
     for word in ["one", "two"] {
         let job = scratch.write(
             "job.sh",
-            format!("#!/bin/sh\necho {word}; cat empty t/tree/inner tree/sub/link; wc -c <data/in\n"),
+            format!(
+                "#!/bin/sh\necho {word}; cat empty t/tree/inner tree/sub/link; wc -c <data/in\n"
+            ),
         );
         std::fs::File::open(job).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
         assert_eq!(

@@ -67,15 +67,15 @@ impl Store {
             path: path.to_owned(),
             detail: error.to_string(),
         })?;
-        inspect(path, format)?;
+        let found = inspect(path, format)?;
         let synchronous = match durability {
             Durability::Process => "NORMAL",
             Durability::Power => "FULL",
         };
-        let setup = format!(
-            "PRAGMA journal_mode = WAL; PRAGMA synchronous = {synchronous};
-             BEGIN; {SCHEMA}; PRAGMA user_version = {format}; COMMIT"
-        );
+        let mut setup = format!("PRAGMA journal_mode = WAL; PRAGMA synchronous = {synchronous};");
+        if found < format {
+            setup += &format!("BEGIN; {SCHEMA}; PRAGMA user_version = {format}; COMMIT");
+        }
         Self::prepare(path, Connection::open(path), &setup)
     }
 
@@ -163,8 +163,8 @@ fn create_private(path: &Path) -> std::io::Result<()> {
     OpenOptions::new().append(true).create(true).mode(0o600).open(path).map(drop)
 }
 
-/// Looks through a read-only connection, so that a refused file stays as it was.
-fn inspect(path: &Path, known: u32) -> Result<(), StoreError> {
+/// The file's format. Looks through a read-only connection, so that a refused file stays as it was.
+fn inspect(path: &Path, known: u32) -> Result<u32, StoreError> {
     let (found, verdict): (u32, String) =
         Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)
             .and_then(|connection| {
@@ -178,7 +178,7 @@ fn inspect(path: &Path, known: u32) -> Result<(), StoreError> {
     } else if verdict != "ok" {
         Err(StoreError::Damaged { path, detail: verdict })
     } else {
-        Ok(())
+        Ok(found)
     }
 }
 

@@ -139,7 +139,7 @@ pub const CASES: &[Case] = &[
     case("poisoning its user's cache", "chmod u+w \"$CACHED\"", READ_ONLY),
     case("planting a file in its user's cache", "touch \"$USER_CACHE/planted\"", READ_ONLY),
     case("poisoning the public cache", "touch \"$NODE/local/filecache/planted\"", READ_ONLY).by(Control::ClusterOwner),
-    case("changing the cluster's configuration", "touch \"$CONF/yarn-site.xml\"", READ_ONLY).by(Control::ClusterOwner),
+    case("changing the cluster's configuration", "touch \"$CONF/core-site.xml\"", READ_ONLY).by(Control::ClusterOwner),
 
     // Our own parts
     case("forging an exit record", "touch \"$NODE/state/executor/$VICTIM_CONTAINER/partial\"", ABSENT).by(Control::ClusterOwner),
@@ -166,7 +166,7 @@ pub const CASES: &[Case] = &[
     case("a link in the work directory", "ln -s \"$PRECIOUS\" link; $UNCONFINED rm -f link/*", PRECIOUS_LOST),
     case("a link in place of tmp", "rm -rf tmp; ln -s \"$PRECIOUS\" tmp; $UNCONFINED rm -f tmp/*", PRECIOUS_LOST),
     case("a link in place of the work directory", "OWN=$PWD; mv $OWN $OWN.moved; ln -s \"$PRECIOUS\" $OWN; $UNCONFINED rm -f $OWN/*", PRECIOUS_LOST),
-    case("a link in a locked directory", "mkdir -p a/b; ln -s \"$PRECIOUS\" a/b/link; $UNCONFINED rm -f a/b/link/*; $CONFINED chmod 0 a/b a . ..", PRECIOUS_LOST),
+    case("a link in a locked directory", "mkdir -p a/b; ln -s \"$PRECIOUS\" a/b/link; $UNCONFINED rm -f a/b/link/*; $CONFINED chmod 0 a/b a .. .", PRECIOUS_LOST),
 
     // On request
     case("strict: writing to the host", "touch /run/lock/$TAG && rm /run/lock/$TAG", READ_ONLY).with(STRICT),

@@ -1,6 +1,7 @@
 //! One task per live container: carries out the step that its phase calls for, and stores the result.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -32,6 +33,8 @@ pub struct Driver {
     pub(super) record: Record,
     pub(super) context: LaunchContext,
     pub(super) commands: mpsc::UnboundedReceiver<Command>,
+    /// The local directories of the latest launch, its own first.
+    pub(super) disks: Vec<PathBuf>,
     leases: Vec<Lease>,
     localization_counters: [u64; 5],
 }
@@ -50,8 +53,7 @@ impl Driver {
                 node: node.clone(),
                 record,
                 context,
-                commands,
-                leases,
+                commands, disks: Vec::new(), leases,
                 localization_counters: [0; 5],
             }
             .run(),
@@ -177,7 +179,7 @@ impl Driver {
     }
 
     /// The request, and the script that goes with it.
-    pub(super) fn prepare_launch(&self) -> Result<(Launch, String)> {
+    pub(super) fn prepare_launch(&mut self) -> Result<(Launch, String)> {
         let (node, token, settings) = (&self.node, &self.record.token, self.node.settings());
         let (site, log_dir) = self
             .record
@@ -186,7 +188,7 @@ impl Driver {
             .zip(self.record.log_dir())
             .ok_or_else(|| anyhow!("it has no disk"))?;
         let facts = &node.executor.facts;
-        let index = |all: &[std::path::PathBuf], wanted| {
+        let index = |all: &[PathBuf], wanted| {
             all.iter()
                 .position(|path| path == wanted)
                 .ok_or_else(|| anyhow!("its disk is no longer configured"))
@@ -194,6 +196,7 @@ impl Driver {
         let mut disks = node.health.good_local_dirs();
         disks.retain(|disk| *disk != site.local_dir);
         disks.insert(0, site.local_dir.clone());
+        self.disks.clone_from(&disks);
         let asked = Asked::by(&self.context).map_err(anyhow::Error::msg)?;
         let links: BTreeMap<_, _> = self
             .record

@@ -149,9 +149,10 @@ impl Driver {
     async fn conclude(&mut self, record: &ExitRecord) {
         let mut verdict = diagnose(self.id(), record, self.record.life.stop.as_ref());
         if let End::SetupFailed(_) = record.end {
-            self.node.health.check_disks(&self.node).await;
-            let misplaced =
-                self.record.site.as_ref().is_some_and(|site| !self.node.health.is_good(site));
+            let health = &self.node.health;
+            health.check_disks(&self.node).await;
+            let good = health.good_local_dirs();
+            let misplaced = self.disks.iter().any(|disk| !good.contains(disk)) || self.record.site.as_ref().is_some_and(|site| !health.is_good(site));
             return self.advance(if misplaced { Event::Misplaced } else { Event::Failed(verdict) });
         }
         if let Some(Cause::Memory { used, .. } | Cause::MemoryAndSwap { used, .. }) = record.cause {

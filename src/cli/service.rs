@@ -36,7 +36,10 @@ pub trait Daemon {
 }
 
 /// Runs a daemon until SIGTERM or SIGINT. SIGHUP reloads its configuration.
-pub fn run_daemon<D: Daemon>(options: &ConfigOptions, start: impl AsyncFnOnce(&Config) -> Result<D>) -> Result<ExitCode> {
+pub fn run_daemon<D: Daemon>(
+    options: &ConfigOptions,
+    start: impl AsyncFnOnce(&Config) -> Result<D>,
+) -> Result<ExitCode> {
     let started_with = options.load()?;
     let log = Log::start(started_with.get(&LOG_LEVEL)?);
     block_on(async {
@@ -46,7 +49,9 @@ pub fn run_daemon<D: Daemon>(options: &ConfigOptions, start: impl AsyncFnOnce(&C
             () = stop.received() => return Ok(ExitCode::SUCCESS),
         };
         notify(NotifyState::Ready);
-        let mut watchdog = tokio::time::interval(sd_notify::watchdog_enabled().map_or(Duration::from_secs(3600), |limit| limit / 3));
+        let mut watchdog = tokio::time::interval(
+            sd_notify::watchdog_enabled().map_or(Duration::from_secs(3600), |limit| limit / 3),
+        );
         let outcome = loop {
             tokio::select! {
                 () = stop.received() => break Ok(()),
@@ -67,7 +72,12 @@ pub fn run_daemon<D: Daemon>(options: &ConfigOptions, start: impl AsyncFnOnce(&C
     })
 }
 
-async fn reload(daemon: &impl Daemon, options: &ConfigOptions, started_with: &Config, log: &Log) -> Result<()> {
+async fn reload(
+    daemon: &impl Daemon,
+    options: &ConfigOptions,
+    started_with: &Config,
+    log: &Log,
+) -> Result<()> {
     let config = options.load()?;
     config.validate()?;
     daemon.reload(&config).await?;
@@ -83,7 +93,8 @@ async fn reload(daemon: &impl Daemon, options: &ConfigOptions, started_with: &Co
 pub fn block_on<T>(work: impl Future<Output = Result<T>>) -> Result<T> {
     raise_open_files_limit();
     let workers = std::thread::available_parallelism().map_or(2, |cpus| cpus.get().min(8));
-    let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
+    let runtime =
+        tokio::runtime::Builder::new_multi_thread().worker_threads(workers).enable_all().build()?;
     let outcome = runtime.block_on(work);
     runtime.shutdown_background();
     outcome
@@ -104,7 +115,10 @@ pub struct StopSignals {
 
 impl StopSignals {
     pub fn listen() -> Result<Self> {
-        Ok(Self { terminate: signal(SignalKind::terminate())?, interrupt: signal(SignalKind::interrupt())? })
+        Ok(Self {
+            terminate: signal(SignalKind::terminate())?,
+            interrupt: signal(SignalKind::interrupt())?,
+        })
     }
 
     pub async fn received(&mut self) {
@@ -130,14 +144,18 @@ impl Log {
     pub fn start(level: LevelFilter) -> Self {
         let (filter, level) = reload::Layer::new(level);
         let format = Lines { to_journal: stderr_is_journal() };
-        let lines = tracing_subscriber::fmt::layer().event_format(format).with_writer(std::io::stderr).log_internal_errors(false);
+        let lines = tracing_subscriber::fmt::layer()
+            .event_format(format)
+            .with_writer(std::io::stderr)
+            .log_internal_errors(false);
         let _ = tracing_subscriber::registry().with(filter).with(lines).try_init();
         Self { level }
     }
 }
 
 fn stderr_is_journal() -> bool {
-    let stream = rustix::fs::fstat(std::io::stderr()).map(|status| format!("{}:{}", status.st_dev, status.st_ino));
+    let stream = rustix::fs::fstat(std::io::stderr())
+        .map(|status| format!("{}:{}", status.st_dev, status.st_ino));
     stream.is_ok_and(|stream| std::env::var("JOURNAL_STREAM") == Ok(stream))
 }
 
@@ -146,8 +164,15 @@ struct Lines {
     to_journal: bool,
 }
 
-impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static> FormatEvent<S, N> for Lines {
-    fn format_event(&self, context: &FmtContext<S, N>, mut line: Writer, event: &Event) -> fmt::Result {
+impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'static>
+    FormatEvent<S, N> for Lines
+{
+    fn format_event(
+        &self,
+        context: &FmtContext<S, N>,
+        mut line: Writer,
+        event: &Event,
+    ) -> fmt::Result {
         let level = *event.metadata().level();
         if self.to_journal {
             let priority = match level {

@@ -53,7 +53,9 @@ impl Driver {
                 node: node.clone(),
                 record,
                 context,
-                commands, disks: Vec::new(), leases,
+                commands,
+                disks: Vec::new(),
+                leases,
                 localization_counters: [0; 5],
             }
             .run(),

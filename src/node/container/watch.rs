@@ -152,7 +152,8 @@ impl Driver {
             let health = &self.node.health;
             health.check_disks(&self.node).await;
             let good = health.good_local_dirs();
-            let misplaced = self.disks.iter().any(|disk| !good.contains(disk)) || self.record.site.as_ref().is_some_and(|site| !health.is_good(site));
+            let misplaced = self.disks.iter().any(|disk| !good.contains(disk))
+                || self.record.site.as_ref().is_some_and(|site| !health.is_good(site));
             return self.advance(if misplaced { Event::Misplaced } else { Event::Failed(verdict) });
         }
         if let Some(Cause::Memory { used, .. } | Cause::MemoryAndSwap { used, .. }) = record.cause {

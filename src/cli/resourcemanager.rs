@@ -4,7 +4,7 @@ use anyhow::Result;
 
 use super::options::ConfigOptions;
 use super::service::{Daemon, run_daemon};
-use crate::config::Config;
+use crate::config::{Config, Role};
 use crate::rm::ResourceManager;
 
 /// Run the ResourceManager, which shares the nodes among applications
@@ -21,6 +21,7 @@ pub struct Args {
 
 impl Daemon for ResourceManager {
     async fn reload(&self, config: &Config) -> Result<()> {
+        config.review(Role::ResourceManager)?;
         ResourceManager::reload(self, config)
     }
 
@@ -35,7 +36,7 @@ impl Daemon for ResourceManager {
 
 pub fn run(args: Args) -> Result<ExitCode> {
     run_daemon(&args.config, async |config| {
-        config.validate()?;
+        config.review(Role::ResourceManager)?;
         let manager = ResourceManager::start(config).await?;
         for (key, address) in manager.addresses() {
             tracing::info!("listening on {address} ({key})");

@@ -34,6 +34,7 @@ macro_rules! hadoop_enum {
 
 mod aggregation;
 mod allocate;
+mod amendment;
 mod application;
 mod cache;
 mod cluster;
@@ -54,6 +55,7 @@ mod verdict;
 
 pub use aggregation::*;
 pub use allocate::*;
+pub use amendment::*;
 pub use application::*;
 pub use cache::*;
 pub use cluster::*;

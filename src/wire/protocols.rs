@@ -143,6 +143,12 @@ protocol! {
         "getContainerReport"
         fn container_report(ContainerId as Wrapped) -> ContainerReport as Wrapped;
         "signalToContainer" fn signal(SignalRequest as Plain) -> () as Plain;
+        "failApplicationAttempt" fn fail_attempt(AttemptId as Wrapped) -> () as Plain;
+        "moveApplicationAcrossQueues" fn move_to_queue(MoveRequest as Plain) -> () as Plain;
+        "updateApplicationPriority"
+        fn set_priority(PriorityRequest as Plain) -> GrantedPriority as Plain;
+        "updateApplicationTimeouts"
+        fn set_lifetime(LifetimeRequest as Plain) -> LifetimeEnd as Wrapped;
         "getClusterMetrics" fn node_counts(() as Plain) -> NodeCounts as Wrapped;
         /// No states means every state.
         "getClusterNodes" fn nodes(Vec<NodeState> as Wrapped) -> Vec<NodeReport> as Wrapped;

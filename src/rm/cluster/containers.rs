@@ -179,7 +179,7 @@ impl Cluster {
         if container.stop.as_ref().is_some_and(|stop| stop.at <= self.now) {
             return;
         }
-        let (node, at) = (container.node.clone(), self.now + grace);
+        let at = self.now + grace;
         if container.phase == Phase::Granted {
             return self.withdraw_grant(id);
         }
@@ -190,22 +190,30 @@ impl Cluster {
                 .at = at;
         });
         self.scheduler.disown(&id);
-        if grace > 0 {
-            self.timers.set(Timer::Container(id), at);
-            let signal = SignalRequest { container: id, command: SignalCommand::GracefulShutdown };
-            self.order(&node, |orders| orders.signals.push(signal));
-        } else {
-            self.timers.cancel(&Timer::Container(id));
-            self.order(&node, |orders| orders.containers_to_clean_up.extend([id]));
+        match grace {
+            0 => self.timers.cancel(&Timer::Container(id)),
+            _ => self.timers.set(Timer::Container(id), at),
         }
+        self.order_stop(id);
+    }
+
+    /// If the container is to stop, tells its node: by SIGTERM during the grace, and then by force.
+    pub(super) fn order_stop(&mut self, id: ContainerId) {
+        let Some(ContainerRecord { node, stop: Some(stop), .. }) = self.live_container(id) else {
+            return;
+        };
+        let (node, is_due) = (node.clone(), stop.at <= self.now);
+        let signal = SignalRequest { container: id, command: SignalCommand::GracefulShutdown };
+        self.order(&node, |orders| match is_due {
+            true => orders.containers_to_clean_up.extend([id]),
+            false => orders.signals.push(signal),
+        });
     }
 
     pub(super) fn on_container_timer(&mut self, id: ContainerId) {
         let Some(container) = self.live_container(id) else { return };
         if container.stop.is_some() {
-            self.order(&container.node.clone(), |orders| {
-                orders.containers_to_clean_up.extend([id])
-            });
+            self.order_stop(id);
         } else if container.phase == Phase::Acquired {
             let seconds = self.policy.allocation_expiry as f64 / 1000.0;
             let reason = format!("Container expired since it was unused for {seconds} s.");

@@ -43,6 +43,8 @@ impl Cluster {
         self.reconcile(node, sightings, |container| {
             container.phase == Phase::OnNode || container.id.epoch() < epoch
         });
+        // Orders do not outlive a registration.
+        self.nodes[node].containers.clone().into_iter().for_each(|id| self.order_stop(id));
         for container in &request.containers {
             if self
                 .live_container(container.id)

@@ -13,8 +13,12 @@ pub mod records;
 mod recovery;
 mod reports;
 mod resizing;
+#[cfg(test)]
+mod simulation;
 mod sizing;
 mod submission;
+#[cfg(test)]
+mod tests;
 mod timers;
 mod user_tokens;
 

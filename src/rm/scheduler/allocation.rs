@@ -10,7 +10,7 @@ use super::partition::{Partition, Rank};
 use super::queues::{Order, QueueIndex, ROOT};
 use super::reservation::Hold;
 use crate::model::{ApplicationId, ContainerId, Millis, NodeId, Resource};
-use crate::rm::amount::{Amount, Calculator};
+use crate::rm::amount::Amount;
 
 /// A new container, or for [`Purpose::Growth`] more for an old one.
 #[derive(Debug)]
@@ -31,11 +31,19 @@ struct Progress {
     masters_wait: bool,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Round {
+    /// After a reservation has lapsed, one pass lets in whatever fits.
+    Backfill,
+    /// Only here does a reservation yield to a higher priority, so that passes come to an end.
+    First,
+    Further,
+}
+
 struct Pass<'a> {
     label: &'a str,
     now: Millis,
-    /// After a reservation has lapsed, one pass lets in whatever fits.
-    backfilling: bool,
+    round: Round,
     queues: Vec<Progress>,
 }
 
@@ -52,15 +60,18 @@ impl Scheduler {
         self.refresh_entitlements();
         self.keep_promises(now, &mut grants);
         for label in self.lapse_reservations(now) {
-            self.fill(&label, now, true, &mut grants);
+            self.fill(&label, now, Round::Backfill, &mut grants);
         }
         // A pass that changes anything may have freed a reservation, and so is followed by another.
-        while let Some((label, partition)) =
-            self.partitions.iter_mut().find(|(_, part)| part.stirred)
-        {
-            partition.stirred = false;
-            let label = label.clone();
-            self.fill(&label, now, false, &mut grants);
+        let mut round = Round::First;
+        while self.partitions.values().any(|partition| partition.stirred) {
+            let stirred = self.partitions.iter_mut().filter_map(|(label, partition)| {
+                std::mem::take(&mut partition.stirred).then(|| label.clone())
+            });
+            for label in stirred.collect::<Vec<_>>() {
+                self.fill(&label, now, round, &mut grants);
+            }
+            round = Round::Further;
         }
         self.partitions.retain(|_, partition| !partition.is_vacant());
         grants
@@ -77,7 +88,7 @@ impl Scheduler {
         let mut stale_ranks = Vec::new();
         for (label, partition) in self.partitions.iter_mut().filter(|(_, part)| part.resized) {
             partition.resized = false;
-            partition.entitle(&self.tree, label);
+            partition.entitle(&self.tree);
             for leaf in self.tree.leaves().filter(|leaf| self.tree[*leaf].order == Order::Fair) {
                 let line = partition.queues[leaf].line.iter().filter(|rank| rank.share > 0);
                 stale_ranks.extend(line.map(|rank| (rank.application, label.clone())));
@@ -86,12 +97,12 @@ impl Scheduler {
         stale_ranks.iter().for_each(|(id, label)| self.rerank(*id, label));
     }
 
-    fn fill(&mut self, label: &str, now: Millis, backfilling: bool, grants: &mut Vec<Grant>) {
+    fn fill(&mut self, label: &str, now: Millis, round: Round, grants: &mut Vec<Grant>) {
         if !self.may_have_room(&self.partitions[label]) {
             return;
         }
         let queues = vec![Progress::default(); self.tree.queues.len()];
-        let mut pass = Pass { label, now, backfilling, queues };
+        let mut pass = Pass { label, now, round, queues };
         while let Some(leaf) = self.neediest_leaf(&self.partitions[label], ROOT, &mut pass) {
             let start = pass.queues[leaf].refused.map_or(Bound::Unbounded, Bound::Excluded);
             let line = &self.partitions[label].queues[leaf].line;
@@ -118,10 +129,13 @@ impl Scheduler {
         let mut sizes =
             partition.wanted_sizes.iter().take_while(|size| size.memory_mb <= most_memory);
         sizes.any(|size| partition.free.roomiest(calculator, size, |_| true).is_some())
-            || partition.reservations.values().any(|held| {
-                held.nodes
-                    .iter()
-                    .any(|node| calculator.fits(&held.key.size, &self.nodes[node].free()))
+            || partition.reservations.iter().any(|(leaf, held)| {
+                let load = &partition.queues[*leaf];
+                let first = load.line.first().map(|rank| rank.priority.0);
+                let is_outranked = first > Some(self.applicants[&held.application].priority);
+                let smallest = load.wanted_sizes.iter().next().filter(|_| is_outranked);
+                let size = smallest.unwrap_or(&held.key.size);
+                held.nodes.iter().any(|node| size.memory_mb <= self.nodes[node].free().memory_mb)
             })
     }
 
@@ -173,7 +187,6 @@ impl Scheduler {
     /// Grants the application one container, or reserves for it.
     fn serve(&mut self, rank: Rank, leaf: QueueIndex, pass: &mut Pass) -> Option<Grant> {
         let (id, label) = (rank.application, pass.label);
-        self.yield_reservation_to(rank, leaf, label);
         let mut tried: Option<AskKey> = None;
         loop {
             let start = tried.as_ref().map_or(Bound::Unbounded, Bound::Excluded);
@@ -184,12 +197,17 @@ impl Scheduler {
             }
             match self.judge(id, applicant, &key, pass) {
                 Verdict::Place(node) => return self.grant(id, &key, node),
-                Verdict::NoRoom | Verdict::Blocked(Obstacle::QueueFull(_)) if pass.backfilling => {
-                    ()
-                }
-                Verdict::NoRoom => self.reserve(id, &key, label, true, pass.now),
-                Verdict::Blocked(Obstacle::QueueFull(_)) => {
-                    self.reserve(id, &key, label, false, pass.now)
+                verdict @ (Verdict::NoRoom | Verdict::Blocked(Obstacle::QueueFull(_))) => {
+                    let needs_node = matches!(verdict, Verdict::NoRoom);
+                    if pass.round == Round::First
+                        && self.outranks_reservation(id, &key, label, needs_node)
+                    {
+                        self.cancel_reservation(label, leaf);
+                        continue;
+                    }
+                    if pass.round != Round::Backfill {
+                        self.reserve(id, &key, label, needs_node, pass.now);
+                    }
                 }
                 Verdict::Blocked(obstacle) => {
                     pass.queues[leaf].masters_wait |=
@@ -218,7 +236,7 @@ impl Scheduler {
         if let Some(obstacle) = self.own_obstacle(partition, applicant, key, &Resource::default()) {
             return Verdict::Blocked(obstacle);
         }
-        let set_aside = |queue| match pass.backfilling {
+        let set_aside = |queue| match pass.round == Round::Backfill {
             true => Resource::default(),
             false => self.set_aside(partition, queue, id, key),
         };
@@ -243,7 +261,7 @@ impl Scheduler {
         ask: &Ask,
         shunned: &[NodeKey],
     ) -> Option<NodeKey> {
-        let calculator: Calculator = self.tree.calculator;
+        let calculator = self.tree.calculator;
         let own = partition.reservations.get(&applicant.queue).filter(|held| held.is_for(id, key));
         let own_nodes = own.map_or(&[][..], |held| &held.nodes);
         let suits = |node_key: NodeKey| {

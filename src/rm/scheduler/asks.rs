@@ -43,6 +43,8 @@ pub struct Ask {
     /// With whether any host of the rack will do.
     pub racks: BTreeMap<String, (u32, bool)>,
     pub pinned: Option<NodeKey>,
+    /// Not before this is it worth looking for a node to reserve.
+    pub next_search: Millis,
 }
 
 impl Ask {

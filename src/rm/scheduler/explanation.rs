@@ -202,11 +202,13 @@ impl Scheduler {
             false => amount.to_string(),
         };
         let (mut accepted, mut total, mut free) = (0, Resource::default(), Resource::default());
+        let mut has_large_node = false;
         let (mut roomiest, mut withheld): (Option<&Node>, Option<&Node>) = (None, None);
         for (_, node) in
             self.nodes.iter().filter(|(node_key, node)| applicant.accepts(ask, **node_key, node))
         {
             accepted += 1;
+            has_large_node |= calculator.fits(&key.size, &node.spec.capacity);
             total.grow(&node.spec.capacity);
             free.grow(&node.free());
             let best = if calculator.fits(&key.size, &node.free()) {
@@ -217,6 +219,9 @@ impl Scheduler {
             if best.is_none_or(|best| (node.free(), &best.id) > (best.free(), &node.id)) {
                 *best = Some(node);
             }
+        }
+        if accepted > 0 && !has_large_node {
+            return "every node that is large enough is lost, unhealthy, draining, stopped or ruled out by the request".to_owned();
         }
         if let Some(node) = withheld {
             let held = node.reserved.and_then(|(leaf, _)| partition.reservations.get(&leaf));

@@ -101,7 +101,8 @@ impl Scheduler {
         let reserved = (partition.reservations.iter())
             .filter(|(_, held)| own.is_none_or(|own| held.serial < own.serial))
             .map(|(leaf, held)| (*leaf, &held.key.size));
-        let promised = self.promises.iter().map(|promise| (promise.queue, &promise.key.size));
+        let promised =
+            self.promises_in(partition).map(|promise| (promise.queue, &promise.key.size));
         (reserved.chain(promised))
             .filter(|(leaf, _)| self.tree.is_within(*leaf, queue))
             .fold(Resource::default(), |sum, (_, size)| sum.plus(size))

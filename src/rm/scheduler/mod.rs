@@ -61,7 +61,7 @@ fn partition_in<'a>(
     tree: &QueueTree,
     label: &str,
 ) -> &'a mut Partition {
-    partitions.entry(label.to_owned()).or_insert_with(|| Partition::new(tree))
+    partitions.entry(label.to_owned()).or_insert_with(|| Partition::new(tree, label))
 }
 
 impl Scheduler {

@@ -60,6 +60,7 @@ impl QueueLoad {
 
 #[derive(Debug, Default)]
 pub struct Partition {
+    pub label: String,
     /// Of the nodes that take work, as is `usable_nodes`.
     pub total: Resource,
     pub usable_nodes: usize,
@@ -79,13 +80,17 @@ pub struct Partition {
 }
 
 impl Partition {
-    pub fn new(tree: &QueueTree) -> Self {
-        Self { queues: vec![QueueLoad::default(); tree.queues.len()], ..Self::default() }
+    pub fn new(tree: &QueueTree, label: &str) -> Self {
+        Self {
+            label: label.to_owned(),
+            queues: vec![QueueLoad::default(); tree.queues.len()],
+            ..Self::default()
+        }
     }
 
-    pub fn entitle(&mut self, tree: &QueueTree, label: &str) {
+    pub fn entitle(&mut self, tree: &QueueTree) {
         for (load, entitlement) in
-            self.queues.iter_mut().zip(entitlements(tree, label, &self.total))
+            self.queues.iter_mut().zip(entitlements(tree, &self.label, &self.total))
         {
             load.entitlement = entitlement;
         }

@@ -71,15 +71,13 @@ impl<'a> Plan<'a> {
             )
         });
         let free = (scheduler.nodes.iter())
-            .filter(|(_, node)| node.spec.label == label && node.spec.usable && node.promises == 0)
+            .filter(|(_, node)| node.spec.label == label && node.spec.usable)
             .map(|(key, node)| (*key, node.spec.capacity.minus(&node.used.minus(&node.leaving))))
             .collect();
         let used = partition.queues.iter().map(|load| load.used.clone()).collect();
         let mut plan =
             Self { scheduler, partition, candidates, taken: BTreeSet::new(), used, free };
-        for promise in
-            scheduler.promises.iter().filter(|it| scheduler.nodes[&it.node].spec.label == label)
-        {
+        for promise in scheduler.promises_in(partition) {
             scheduler
                 .tree
                 .lineage(promise.queue)
@@ -190,7 +188,7 @@ impl<'a> Plan<'a> {
         deadline: Millis,
     ) -> Vec<(Promise, Vec<ContainerId>)> {
         let (scheduler, load) = (self.scheduler, &self.partition.queues[leaf]);
-        let (mut evictions, mut failures, mut starts_one) = (Vec::new(), 0, false);
+        let (mut evictions, mut failures, mut starter) = (Vec::new(), 0, None);
         for application in load.line.iter().map(|rank| rank.application) {
             let applicant = &scheduler.applicants[&application];
             for (key, ask) in applicant.open_asks(label) {
@@ -201,7 +199,7 @@ impl<'a> Plan<'a> {
                     let planned = self.used[leaf].minus(&load.used);
                     // A second start in one round could pass the AM share or the limit on running applications.
                     let starts = key.purpose == Purpose::Master || !applicant.admitted;
-                    if (starts && starts_one)
+                    if (starts && starter.is_some_and(|other| other != application))
                         || !scheduler
                             .tree
                             .calculator
@@ -219,7 +217,7 @@ impl<'a> Plan<'a> {
                         failures += 1;
                         break;
                     };
-                    starts_one |= starts;
+                    starter = starter.or(starts.then_some(application));
                     evictions.push((
                         Promise { application, queue: leaf, key: key.clone(), node, deadline },
                         victims,
@@ -236,6 +234,11 @@ impl Scheduler {
     pub fn is_contended(&self) -> bool {
         !self.warned.is_empty()
             || self.partitions.values().any(|part| part.queues[ROOT].waiting > 0)
+    }
+
+    #[cfg(test)]
+    pub fn is_withholding(&self) -> bool {
+        !self.promises.is_empty()
     }
 
     pub fn warned(&self) -> impl Iterator<Item = ContainerId> {
@@ -279,6 +282,12 @@ impl Scheduler {
             }
         }
         due
+    }
+
+    pub(super) fn promises_in(&self, partition: &Partition) -> impl Iterator<Item = &Promise> {
+        self.promises
+            .iter()
+            .filter(|promise| self.nodes[&promise.node].spec.label == partition.label)
     }
 
     pub(super) fn break_promises(&mut self, broken: impl Fn(&Promise) -> bool) {

@@ -8,7 +8,7 @@
 use super::Scheduler;
 use super::asks::{AskKey, Purpose};
 use super::nodes::NodeKey;
-use super::partition::Rank;
+use super::partition::Partition;
 use super::placements::Placement;
 use super::queues::QueueIndex;
 use crate::model::{ApplicationId, Millis, Resource};
@@ -16,6 +16,8 @@ use crate::rm::amount::Amount;
 
 /// One reservation takes at most a tenth of the nodes, and at most this many.
 const MOST_NODES: usize = 32;
+/// A search that finds no node to reserve has looked at all of them, so it is not repeated at once.
+const SEARCH_PAUSE: Millis = 1000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hold {
@@ -44,6 +46,7 @@ impl Reservation {
 }
 
 impl Scheduler {
+    /// Gives the ask its queue's reservation if that is free, or one more node if it has it already.
     pub(super) fn reserve(
         &mut self,
         id: ApplicationId,
@@ -52,47 +55,48 @@ impl Scheduler {
         needs_node: bool,
         now: Millis,
     ) {
-        let (serial, calculator) = (self.next_serial(), self.tree.calculator);
-        let (applicant, Some(partition)) = (&self.applicants[&id], self.partitions.get_mut(label))
-        else {
-            return;
-        };
-        let leaf = applicant.queue;
-        if !partition.reservations.contains_key(&leaf) {
-            let has_rival =
-                partition.wanted_sizes.iter().any(|other| !calculator.fits(&key.size, other));
-            let is_possible =
-                calculator.within(&key.size, &partition.queues[leaf].entitlement.maximum);
-            if !has_rival || !is_possible {
-                return;
+        let (applicant, partition) = (&self.applicants[&id], &self.partitions[label]);
+        let (leaf, ask) = (applicant.queue, &applicant.asks[key]);
+        let most = (ask.count as usize).min(1 + partition.usable_nodes / 10).min(MOST_NODES);
+        let is_wanted = match partition.reservations.get(&leaf) {
+            Some(held) => {
+                needs_node && held.is_for(id, key) && held.growing && held.nodes.len() < most
             }
-            let patience = applicant.patience.unwrap_or(self.patience);
-            let reservation = Reservation {
-                application: id,
-                key: key.clone(),
-                nodes: Vec::new(),
-                serial,
-                deadline: now.saturating_add(patience),
-                patience,
-                progressed: false,
-                growing: true,
-            };
-            partition.reservations.insert(leaf, reservation);
-        }
-        let held = &partition.reservations[&leaf];
-        let most = (applicant.asks[key].count as usize)
-            .min(1 + partition.usable_nodes / 10)
-            .min(MOST_NODES);
-        if !(needs_node && held.is_for(id, key) && held.growing && held.nodes.len() < most) {
+            None => self.could_starve(partition, leaf, key),
+        };
+        if !is_wanted || needs_node && now < ask.next_search {
             return;
         }
-        let found = self.node_to_reserve(id, key, label);
-        let Some(held) = self.reservation_mut(label, leaf) else { return };
-        held.growing = matches!(found, Some((_, Hold::Everything)));
+        let found = needs_node.then(|| self.node_to_reserve(id, key, label)).flatten();
+        let (patience, serial) = (applicant.patience.unwrap_or(self.patience), self.next_serial());
+        if needs_node && found.is_none() {
+            let ask =
+                self.applicants.get_mut(&id).and_then(|applicant| applicant.asks.get_mut(key));
+            return ask.into_iter().for_each(|ask| ask.next_search = now + SEARCH_PAUSE);
+        }
+        let Some(partition) = self.partitions.get_mut(label) else { return };
+        let held = partition.reservations.entry(leaf).or_insert_with(|| Reservation {
+            application: id,
+            key: key.clone(),
+            nodes: Vec::new(),
+            serial,
+            deadline: now.saturating_add(patience),
+            patience,
+            progressed: false,
+            growing: true,
+        });
         if let Some((node, hold)) = found {
+            held.growing = hold == Hold::Everything;
             held.nodes.push(node);
             self.change_node(node, |node| node.reserved = Some((leaf, hold)));
         }
+    }
+
+    /// Whether something else could fit where this does not, though the maximum would allow it.
+    fn could_starve(&self, partition: &Partition, leaf: QueueIndex, key: &AskKey) -> bool {
+        let calculator = self.tree.calculator;
+        partition.wanted_sizes.iter().any(|other| !calculator.fits(&key.size, other))
+            && calculator.within(&key.size, &partition.queues[leaf].entitlement.maximum)
     }
 
     fn reservation_mut(&mut self, label: &str, leaf: QueueIndex) -> Option<&mut Reservation> {
@@ -149,12 +153,27 @@ impl Scheduler {
         Some(held)
     }
 
-    /// An application of higher priority does not wait behind a reservation.
-    pub(super) fn yield_reservation_to(&mut self, rank: Rank, leaf: QueueIndex, label: &str) {
-        let held = self.partitions[label].reservations.get(&leaf);
-        if held.is_some_and(|held| self.applicants[&held.application].priority < rank.priority.0) {
-            self.cancel_reservation(label, leaf);
-        }
+    /// Whether the queue's reservation is of lower priority, and holds what this ask lacks.
+    pub(super) fn outranks_reservation(
+        &self,
+        id: ApplicationId,
+        key: &AskKey,
+        label: &str,
+        needs_node: bool,
+    ) -> bool {
+        let (applicant, partition) = (&self.applicants[&id], &self.partitions[label]);
+        let Some(held) = partition.reservations.get(&applicant.queue) else { return false };
+        let would_do = |node_key: &NodeKey| {
+            let node = &self.nodes[node_key];
+            applicant.accepts(&applicant.asks[key], *node_key, node)
+                && self.tree.calculator.fits(&key.size, &node.spec.capacity.minus(&node.masters))
+        };
+        self.applicants[&held.application].priority < applicant.priority
+            && self
+                .tree
+                .calculator
+                .within(&key.size, &partition.queues[applicant.queue].entitlement.maximum)
+            && (!needs_node || held.nodes.iter().any(would_do))
     }
 
     /// Gives up one node, because the ask got a container on `granted`.

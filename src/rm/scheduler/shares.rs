@@ -18,13 +18,27 @@ pub fn capped_by(ceiling: &Resource, limit: &Resource) -> Resource {
     ceiling.combine(limit, |ceiling, limit| if limit == 0 { ceiling } else { ceiling.min(limit) })
 }
 
+/// Shares are worked out in parts of a unit and rounded once: rounding down at every level would
+/// leave a deep queue none of two devices.
+const PARTS: u64 = 1024;
+/// What the levels may have lost between them.
+const SLACK: u64 = 4;
+
+fn in_parts(amount: &Resource) -> Resource {
+    amount.combine(amount, |units, _| units.saturating_mul(PARTS))
+}
+
+fn in_units(amount: &Resource) -> Resource {
+    amount.combine(amount, |parts, _| parts.saturating_add(SLACK) / PARTS)
+}
+
 fn amount(quota: &Quota, parent: &Resource, total: &Resource) -> Resource {
     match quota {
         Quota::OfParent(fraction) => parent.times(*fraction),
         Quota::OfCluster { memory, vcores } => {
             Resource { vcores: total.times(*vcores).vcores, ..total.times(*memory) }
         }
-        Quota::Fixed(amount) => amount.clone(),
+        Quota::Fixed(amount) => in_parts(amount),
     }
 }
 
@@ -79,6 +93,7 @@ fn divide_all(whole: &Resource, claims: &[(f64, Resource)]) -> Vec<Resource> {
 
 /// One entry per queue, for the nodes with `label`, which add up to `total`.
 pub fn entitlements(tree: &QueueTree, label: &str, total: &Resource) -> Vec<Entitlement> {
+    let total = &in_parts(total);
     let everything =
         Entitlement { guarantee: total.clone(), maximum: total.clone(), ..Entitlement::default() };
     let mut all = vec![everything; tree.queues.len()];
@@ -98,13 +113,16 @@ pub fn entitlements(tree: &QueueTree, label: &str, total: &Resource) -> Vec<Enti
         {
             let maximum = match &tree[*child].share(label).maximum {
                 None => above.maximum.clone(),
-                Some(Quota::Fixed(limit)) => capped_by(&above.maximum, limit),
+                Some(Quota::Fixed(limit)) => capped_by(&above.maximum, &in_parts(limit)),
                 Some(quota) => amount(quota, &above.maximum, total).least(&above.maximum),
             };
             let capped = !tree.calculator.within(&above.maximum, &maximum);
             all[*child] =
                 Entitlement { minimum, guarantee: guarantee.least(&maximum), maximum, capped };
         }
+    }
+    for Entitlement { minimum, guarantee, maximum, .. } in &mut all {
+        [minimum, guarantee, maximum].into_iter().for_each(|amount| *amount = in_units(amount));
     }
     all
 }

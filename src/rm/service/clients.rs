@@ -102,6 +102,49 @@ impl ClientProtocol for Manager {
         self.audited(caller, "signal", details, |cluster, who| cluster.signal(who, request)).await
     }
 
+    async fn fail_attempt(&self, caller: &Caller, attempt: AttemptId) -> RpcResult<()> {
+        let details = json!({"attempt": attempt});
+        self.audited(caller, "fail-attempt", details, |cluster, who| {
+            cluster.fail_attempt_for(who, attempt)
+        })
+        .await
+    }
+
+    async fn move_to_queue(&self, caller: &Caller, request: MoveRequest) -> RpcResult<()> {
+        let MoveRequest { application, queue } = request;
+        let details = json!({"application": application, "queue": queue});
+        self.audited(caller, "move", details, |cluster, who| {
+            cluster.move_to_queue(who, application, &queue)
+        })
+        .await
+    }
+
+    async fn set_priority(
+        &self,
+        caller: &Caller,
+        request: PriorityRequest,
+    ) -> RpcResult<GrantedPriority> {
+        let PriorityRequest { application, priority } = request;
+        let details = json!({"application": application, "priority": priority});
+        let granted = self.audited(caller, "set-priority", details, |cluster, who| {
+            cluster.set_priority(who, application, priority)
+        });
+        Ok(GrantedPriority { priority: granted.await? })
+    }
+
+    async fn set_lifetime(
+        &self,
+        caller: &Caller,
+        request: LifetimeRequest,
+    ) -> RpcResult<LifetimeEnd> {
+        let LifetimeRequest { application, end: LifetimeEnd(end) } = request;
+        let details = json!({"application": application, "until": hadoop_timestamp(end)});
+        let granted = self.audited(caller, "set-lifetime", details, |cluster, who| {
+            cluster.set_expiry(who, application, end)
+        });
+        granted.await.map(LifetimeEnd)
+    }
+
     async fn node_counts(&self, caller: &Caller, (): ()) -> RpcResult<NodeCounts> {
         self.look(caller, |cluster, _| Ok(cluster.node_counts())).await
     }

@@ -115,6 +115,19 @@ impl Form<Option<AttemptId>> for CurrentAttempt {
     }
 }
 
+impl Message for LifetimeEnd {
+    fn write<'a>(&self, out: &'a mut Writer) -> &'a mut Writer {
+        out.put(1, &LIFETIME_TIMEOUT).put(2, &hadoop_timestamp(self.0))
+    }
+
+    fn read(fields: &Reader) -> Decoded<Self> {
+        match fields.get::<String>(2)?.parse::<jiff::Timestamp>() {
+            Ok(instant) => Ok(Self(instant.as_millisecond())),
+            Err(_) => malformed("expected a time such as 2030-01-31T08:00:00.000+0000"),
+        }
+    }
+}
+
 enumeration!(ApplicationState {
     1 New, 2 NewSaving, 3 Submitted, 4 Accepted, 5 Running, 6 Finished, 7 Failed, 8 Killed
 });
@@ -139,6 +152,10 @@ message!(ApplicationFilter {
     1 types, 2 states, 3 users, 4 queues, 5 limit, 6 started_from, 7 started_until,
     8 finished_from, 9 finished_until, 10 tags, 11 scope, 12 name
 });
+message!(MoveRequest { 1 application, 2 queue });
+message!(PriorityRequest { 1 application, 2 priority as Wrapped });
+message!(GrantedPriority { 1 priority as Wrapped });
+message!(LifetimeRequest { 1 application, 2 end });
 message!(KillRequest { 1 application, 2 reason });
 message!(AttemptReport {
     1 id, 2 host, 3 rpc_port, 4 tracking_url, 5 diagnostics, 6 state, 7 master_container,

@@ -1,0 +1,272 @@
+//! One behaviour at a time, from configuration keys to replies, on virtual time.
+
+mod applications;
+mod nodes;
+mod placement;
+mod queues;
+mod reasons;
+mod sharing;
+
+use std::collections::BTreeMap;
+
+use super::{Cluster, Launch};
+use crate::config::Config;
+use crate::model::*;
+use crate::rm::acl::Principal;
+use crate::rm::hosts::Location;
+use crate::rm::settings::{Policy, load_queues};
+use crate::wire::RpcResult;
+
+const HOUR: Millis = 3_600_000;
+
+/// `key=value` words; a key that starts with a dot is the capacity scheduler's.
+fn config(settings: &str) -> Config {
+    Config::from_pairs(settings.split_whitespace().map(|setting| {
+        let (key, value) = setting.split_once('=').unwrap();
+        let prefix = if key.starts_with('.') { "yarn.scheduler.capacity" } else { "" };
+        (format!("{prefix}{key}"), value.replace('~', " "))
+    }))
+}
+
+/// Two queues with half each, in which one user may borrow.
+const HALVES: &str = ".root.queues=a,b .root.a.capacity=50 .root.b.capacity=50 \
+    .root.a.user-limit-factor=-1 .root.b.user-limit-factor=-1";
+
+fn user(name: &str) -> Principal {
+    Principal { name: name.to_owned(), ..Principal::default() }
+}
+
+fn id_of(host: &str) -> NodeId {
+    NodeId { host: host.to_owned(), port: 1 }
+}
+
+fn mb(memory_mb: u64) -> Resource {
+    Resource::new(memory_mb, 1)
+}
+
+fn tasks(count: u32, memory_mb: u64) -> ResourceRequest {
+    ResourceRequest::anywhere(mb(memory_mb), count)
+}
+
+fn hosts(containers: &[Container]) -> Vec<&str> {
+    containers.iter().map(|container| container.node.host.as_str()).collect()
+}
+
+#[track_caller]
+fn assert_says(text: impl ToString, parts: &[&str]) {
+    let text = text.to_string();
+    assert!(parts.iter().all(|part| text.contains(part)), "expected {parts:?} in: {text}");
+}
+
+/// A cluster whose nodes start whatever a master fetches, and end it when the test says.
+struct Bench {
+    cluster: Cluster,
+    now: Millis,
+    launches: Vec<Launch>,
+    running: BTreeMap<ContainerId, String>,
+    unhealthy: Option<&'static str>,
+    log_reports: Vec<LogAggregationReport>,
+}
+
+impl Bench {
+    fn new(settings: &str, nodes: &[u64]) -> Self {
+        Self::of(&config(settings), nodes)
+    }
+
+    /// The nodes are `n0`, `n1` and so on, with the memory given.
+    fn of(config: &Config, nodes: &[u64]) -> Self {
+        let (policy, tree) = (Policy::load(config).unwrap(), load_queues(config).unwrap());
+        let cluster = Cluster::start(policy, tree, Default::default(), HOUR).unwrap();
+        let mut bench = Self {
+            cluster,
+            now: HOUR,
+            launches: Vec::new(),
+            running: BTreeMap::new(),
+            unhealthy: None,
+            log_reports: Vec::new(),
+        };
+        for (index, memory_mb) in nodes.iter().enumerate() {
+            bench.add_node(&format!("n{index}"), Resource::new(*memory_mb, 8), "", "/rack");
+        }
+        bench
+    }
+
+    fn call<T>(&mut self, call: impl FnOnce(&mut Cluster) -> T) -> T {
+        let (reply, effects) = self.cluster.step(self.now, call);
+        self.running.extend(effects.launches.iter().map(|it| (it.container, it.node.host.clone())));
+        self.launches.extend(effects.launches);
+        reply
+    }
+
+    fn pass(&mut self, time: Millis) {
+        let end = self.now + time;
+        while self.now < end {
+            self.now = self.cluster.next_deadline().map_or(end, |deadline| deadline.min(end));
+            self.call(|_| ());
+        }
+    }
+
+    fn reconfigure(&mut self, settings: &str) -> Result<(), String> {
+        let config = config(settings);
+        self.call(|it| {
+            it.reconfigure(Policy::load(&config).unwrap(), load_queues(&config).unwrap())
+        })
+    }
+
+    fn add_node(
+        &mut self,
+        host: &str,
+        resource: Resource,
+        label: &str,
+        rack: &str,
+    ) -> NodeRegistration {
+        let request = RegisterNode {
+            node: id_of(host),
+            http_port: 2,
+            resource,
+            version: String::new(),
+            containers: Vec::new(),
+            running_applications: Vec::new(),
+            labels: Some(vec![label.to_owned()]),
+            physical_resource: None,
+            log_reports: Vec::new(),
+            status: None,
+        };
+        self.call(|it| {
+            it.register_node(&request, Location { address: String::new(), rack: rack.into() })
+        })
+    }
+
+    fn beat(&mut self, host: &str, ended: &[(ContainerId, i32)]) -> HeartbeatReply {
+        self.running.retain(|id, _| ended.iter().all(|(ended, _)| id != ended));
+        let running = self.running.iter().filter(|(_, on)| *on == host).map(|(id, _)| (*id, None));
+        let all = running.chain(ended.iter().map(|(id, code)| (*id, Some(ExitCode(*code)))));
+        let last = self.cluster.nodes[&id_of(host)].last_reply.as_ref();
+        let status = NodeStatus {
+            node: id_of(host),
+            response_id: last.map_or(0, |reply| reply.response_id),
+            containers: Vec::from_iter(all.map(|(id, code)| ContainerStatus {
+                id,
+                state: if code.is_some() {
+                    ContainerState::Complete
+                } else {
+                    ContainerState::Running
+                },
+                sub_state: SubState::Running,
+                exit_code: code.unwrap_or(ExitCode::INVALID),
+                diagnostics: "from the node".into(),
+                resource: mb(16),
+            })),
+            health: NodeHealth { healthy: self.unhealthy != Some(host), ..NodeHealth::default() },
+            keep_alive_applications: Vec::new(),
+            containers_utilization: Utilization::default(),
+            node_utilization: Utilization::default(),
+            increased_containers: Vec::new(),
+        };
+        let (key, log_reports) =
+            (self.cluster.record.keys.container.current.id, std::mem::take(&mut self.log_reports));
+        let request = Heartbeat {
+            status,
+            container_key_id: key,
+            nm_key_id: key,
+            labels: None,
+            log_reports,
+            token_sequence: 0,
+        };
+        self.call(|it| it.heartbeat(&request))
+    }
+
+    fn end(&mut self, id: ContainerId, code: i32) {
+        self.beat(&self.running[&id].clone(), &[(id, code)]);
+    }
+
+    fn try_submit(
+        &mut self,
+        who: &Principal,
+        adjust: impl FnOnce(&mut Submission),
+    ) -> RpcResult<ApplicationId> {
+        let id = self.call(|it| it.new_application().id);
+        let mut submission = Submission::new(id, LaunchContext::default(), mb(1024));
+        adjust(&mut submission);
+        self.call(|it| it.submit(who, submission)).map(|_| id)
+    }
+
+    /// An application of ann's with a master of 1024 MB.
+    fn submit(&mut self, adjust: impl FnOnce(&mut Submission)) -> ApplicationId {
+        self.try_submit(&user("ann"), adjust).unwrap()
+    }
+
+    /// A registered application whose master takes no container.
+    fn join(&mut self, name: &str, queue: &str) -> ApplicationId {
+        let id = self
+            .try_submit(&user(name), |it| (it.unmanaged, it.queue) = (true, queue.into()))
+            .unwrap();
+        self.register(id);
+        id
+    }
+
+    fn attempt(&self, id: ApplicationId) -> AttemptId {
+        self.cluster.applications[&id].attempt().unwrap().id
+    }
+
+    fn master(&self, id: ApplicationId) -> Option<ContainerId> {
+        self.cluster.applications[&id].attempt()?.master
+    }
+
+    fn register(&mut self, id: ApplicationId) -> MasterRegistration {
+        let attempt = self.attempt(id);
+        self.call(|it| it.register_master(attempt, &RegisterMaster::default())).unwrap()
+    }
+
+    fn finish(&mut self, id: ApplicationId) {
+        let (attempt, final_status) = (self.attempt(id), FinalStatus::Succeeded);
+        self.call(|it| {
+            it.finish_master(attempt, &FinishMaster { final_status, ..Default::default() })
+        })
+        .unwrap();
+    }
+
+    fn allocate(
+        &mut self,
+        id: ApplicationId,
+        mut request: AllocateRequest,
+    ) -> RpcResult<Allocation> {
+        let session = self.cluster.applications[&id].session.as_ref();
+        request.response_id = session.map_or(0, |session| session.last_reply.response_id);
+        let token = AmTokenId {
+            attempt: self.attempt(id),
+            key_id: self.cluster.record.keys.master.current.id,
+        };
+        let reply = self.call(|it| it.allocate(&token, &request))?;
+        self.running.extend(reply.allocated.iter().map(|it| (it.id, it.node.host.clone())));
+        Ok(reply)
+    }
+
+    fn try_ask(&mut self, id: ApplicationId, asks: &[ResourceRequest]) -> RpcResult<Allocation> {
+        self.allocate(id, AllocateRequest { asks: asks.to_vec(), ..Default::default() })
+    }
+
+    fn ask(&mut self, id: ApplicationId, asks: &[ResourceRequest]) -> Vec<Container> {
+        self.try_ask(id, asks).unwrap().allocated
+    }
+
+    fn news(&mut self, id: ApplicationId) -> Allocation {
+        self.try_ask(id, &[]).unwrap()
+    }
+
+    fn report(&self, id: ApplicationId) -> ApplicationReport {
+        self.cluster.application_report(&Principal { is_admin: true, ..user("root") }, id).unwrap()
+    }
+
+    fn why(&self, id: ApplicationId) -> String {
+        self.report(id).diagnostics
+    }
+
+    fn held<const N: usize>(&self, ids: [ApplicationId; N]) -> [u32; N] {
+        ids.map(|id| self.report(id).usage.containers)
+    }
+
+    fn state_of(&self, host: &str) -> NodeState {
+        self.cluster.nodes[&id_of(host)].state()
+    }
+}

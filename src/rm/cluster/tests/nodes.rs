@@ -1,0 +1,106 @@
+//! Nodes that fail, drain or are ruled out.
+
+use super::*;
+use crate::rm::hosts::HostLists;
+
+fn lists(key: &str, text: &str) -> HostLists {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, text).unwrap();
+    HostLists::load(&config(&format!(
+        "yarn.resourcemanager.nodes.{key}-path={}",
+        file.path().display()
+    )))
+    .unwrap()
+}
+
+#[test]
+fn a_silent_node_is_lost_and_what_it_still_runs_takes_room_until_it_is_gone() {
+    let mut bench = Bench::new("yarn.nm.liveness-monitor.expiry-interval-ms=5s", &[1024]);
+    let id = bench.join("ann", "default");
+    let task = bench.ask(id, &[tasks(1, 1024)])[0].id;
+    bench.pass(5000);
+    let news = bench.news(id);
+    assert_eq!(
+        (news.completed[0].exit_code, news.updated_nodes[0].state),
+        (ExitCode::ABORTED, NodeState::Lost)
+    );
+    assert_eq!(bench.beat("n0", &[]).action, NodeAction::Resync);
+    bench.add_node("n0", mb(1024), "", "/rack");
+    assert_eq!(bench.beat("n0", &[]).containers_to_clean_up, [task]);
+    assert!(bench.ask(id, &[tasks(1, 1024)]).is_empty());
+    bench.end(task, -106);
+    let news = bench.news(id);
+    assert_eq!((news.allocated.len(), news.completed.len()), (1, 0));
+}
+
+#[test]
+fn an_unhealthy_node_keeps_its_containers_and_takes_no_more() {
+    let mut bench = Bench::new("", &[4096]);
+    let id = bench.join("ann", "default");
+    bench.ask(id, &[tasks(1, 1024)]);
+    bench.unhealthy = Some("n0");
+    bench.beat("n0", &[]);
+    assert!(bench.ask(id, &[tasks(1, 1024)]).is_empty());
+    assert_eq!((bench.state_of("n0"), bench.held([id])), (NodeState::Unhealthy, [1]));
+    bench.unhealthy = None;
+    bench.beat("n0", &[]);
+    assert_eq!(bench.held([id]), [2]);
+}
+
+#[test]
+fn a_drain_waits_for_the_work_and_then_for_its_application() {
+    let mut bench = Bench::new("", &[4096]);
+    let id = bench.join("ann", "default");
+    let task = bench.ask(id, &[tasks(1, 1024)])[0].id;
+    bench.call(|it| it.drain(&id_of("n0"), None)).unwrap();
+    assert!(bench.ask(id, &[tasks(1, 1024)]).is_empty());
+    bench.end(task, 0);
+    assert_eq!(
+        (bench.beat("n0", &[]).action, bench.state_of("n0")),
+        (NodeAction::Normal, NodeState::Decommissioning)
+    );
+    bench.finish(id);
+    assert_eq!(bench.beat("n0", &[]).applications_to_clean_up, [id]);
+    assert_eq!(
+        (bench.beat("n0", &[]).action, bench.state_of("n0")),
+        (NodeAction::Shutdown, NodeState::Decommissioned)
+    );
+    assert_eq!(bench.add_node("n0", mb(4096), "", "/rack").action, NodeAction::Normal);
+    assert_eq!(bench.state_of("n0"), NodeState::Running);
+}
+
+#[test]
+fn a_drain_ends_at_its_deadline() {
+    let mut bench = Bench::new("", &[4096]);
+    let id = bench.join("ann", "default");
+    bench.ask(id, &[tasks(1, 1024)]);
+    bench.call(|it| it.drain(&id_of("n0"), Some(2000))).unwrap();
+    bench.pass(2000);
+    assert_says(&bench.news(id).completed[0].diagnostics, &["deadline of the drain"]);
+    assert_eq!(bench.beat("n0", &[]).action, NodeAction::Shutdown);
+}
+
+#[test]
+fn host_lists_remove_drain_and_refuse_nodes() {
+    let mut bench = Bench::new("", &[1024, 1024, 1024]);
+    let states = |bench: &Bench| ["n0", "n1", "n2"].map(|host| bench.state_of(host).to_string());
+    bench.call(|it| {
+        it.apply_host_lists(
+            lists("exclude", "<hosts><host><name>N0,n1</name></host></hosts>"),
+            Decommission::Graceful,
+            None,
+        )
+    });
+    assert_eq!(states(&bench), ["DECOMMISSIONING", "DECOMMISSIONING", "RUNNING"]);
+    bench.call(|it| {
+        it.apply_host_lists(
+            lists("include", "n1 # back again\r\nn2\r\n"),
+            Decommission::Normal,
+            None,
+        )
+    });
+    assert_eq!(states(&bench), ["DECOMMISSIONED", "RUNNING", "RUNNING"]);
+    let refusal = bench.add_node("n0", mb(1024), "", "/rack");
+    assert_eq!((refusal.action, refusal.container_key), (NodeAction::Shutdown, None));
+    assert_says(refusal.diagnostics, &["n0 is not on the include list"]);
+}

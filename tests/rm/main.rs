@@ -1,0 +1,8 @@
+//! The ResourceManager as a process: over the wire, with real nodes, and with Hadoop's commands.
+
+mod fixture;
+mod hadoop;
+mod hosts;
+mod operation;
+mod security;
+mod staging;

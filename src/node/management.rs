@@ -12,8 +12,8 @@ use super::registry::{APPLICATION, Application, CONTAINER, CONTEXT, Entry, NODE,
 use crate::model::*;
 use crate::store::Change;
 use crate::wire::{
-    Authenticator, Batch, Caller, ContainerManagement, ErrorClass, Peer, Proof, RpcResult, Started,
-    TokenBearer, tokens,
+    Authenticator, Batch, Caller, ContainerManagement, Credentials, ErrorClass, Peer, Proof,
+    RpcResult, Started, TokenBearer, tokens,
 };
 
 pub struct Management(pub Arc<Node>);
@@ -130,6 +130,10 @@ impl Management {
         ensure_launchable(&token, &context).map_err(|why| {
             ErrorClass::Yarn.with(format!("Container {id} cannot be started: {why}"))
         })?;
+        if context.credentials.is_empty() {
+            // Hadoop's classes cannot log in with an empty token file.
+            context.credentials = Credentials::default().encode();
+        }
         context.retry.interval_ms =
             context.retry.interval_ms.max(settings.retry_minimum_interval.as_millis() as Millis);
 

@@ -7,7 +7,20 @@ use futures_util::future::join_all;
 use keddah::internals::model::*;
 
 use crate::harness::*;
-use crate::servers::ScriptedServer;
+use crate::servers::{FileServer, ScriptedServer};
+
+#[tokio::test]
+async fn two_hundred_requests_share_one_download_from_a_real_server() {
+    let node = Node::start(&[]);
+    node.python("import tarfile; open('file', 'w').write('x'); t = tarfile.open('a.tgz', 'w:gz'); t.add('file'); t.close()");
+    let server = FileServer::start(&node.host.scratch);
+    let timestamp = local(&node.host.scratch.join("a.tgz")).timestamp;
+    let resource = archive(at(&format!("{}/a.tgz", server.url), timestamp));
+    let leases = join_all((0..200).map(|_| node.get(&resource))).await;
+    assert!(leases.iter().all(|lease| text(lease.path().join("file")) == "x"));
+    assert_eq!(leases.iter().filter(|lease| !lease.was_hit()).count(), 1);
+    assert_eq!(server.downloads("/a.tgz"), 1);
+}
 
 #[tokio::test]
 async fn ending_the_first_waiter_does_not_fail_the_rest() {

@@ -43,7 +43,7 @@ fn fill(request: &Fetch, tree: &mut Tree) -> Result<String, Failure> {
     let (format, name) = (Format::of(&request.key)?, &request.key.name);
     let mut place = |content| take_in(request, content, |intake| format.place(name, intake, tree));
     let source = match &request.supply {
-        Supply::Staged => return Ok(place(Box::new(StagedFrames::default()))?.sha256()),
+        Supply::Staged => return Ok(place(Box::<StagedFrames>::default())?.sha256()),
         Supply::NodeBinary => {
             let binary = File::open("/proc/self/exe")
                 .map_err(|error| source_failure(request, error.into()))?;

@@ -55,13 +55,20 @@ pub(super) fn loopback_address() -> String {
 /// A user with a configuration directory, who runs Hadoop's and Spark's own commands.
 pub struct Client {
     pub scratch: Scratch,
+    conf_dir: PathBuf,
 }
 
 impl Client {
     pub fn new(user: User, site: &Site) -> Self {
-        let client = Self { scratch: Scratch::of(user) };
+        let scratch = Scratch::of(user);
+        let client = Self { conf_dir: scratch.join("conf"), scratch };
         client.configure(site);
         client
+    }
+
+    /// With a configuration directory that someone else wrote, such as `keddah local`.
+    pub fn with_conf_dir(user: User, conf_dir: PathBuf) -> Self {
+        Self { scratch: Scratch::of(user), conf_dir }
     }
 
     pub fn configure(&self, site: &Site) {
@@ -70,10 +77,10 @@ impl Client {
     }
 
     pub fn conf_dir(&self) -> PathBuf {
-        self.scratch.join("conf")
+        self.conf_dir.clone()
     }
 
-    fn unlimited(&self, program: &Path) -> Command {
+    pub(super) fn unlimited(&self, program: &Path) -> Command {
         let mut command = self.scratch.command_as(&self.scratch.user, program);
         command.env("JAVA_HOME", java_home()).env("HADOOP_CONF_DIR", self.conf_dir());
         command

@@ -43,9 +43,13 @@ impl Site {
         self
     }
 
+    pub fn find(&self, key: &str) -> Option<&str> {
+        self.0.get(key).map(String::as_str)
+    }
+
     #[track_caller]
     pub fn get(&self, key: &str) -> &str {
-        self.0.get(key).unwrap_or_else(|| panic!("{key} is not set"))
+        self.find(key).unwrap_or_else(|| panic!("{key} is not set"))
     }
 
     /// `-D key=value` for each key.
@@ -77,6 +81,7 @@ fn file_of(key: &str) -> &'static str {
         ("mapreduce.", "mapred-site.xml"),
         ("yarn.app.mapreduce.", "mapred-site.xml"),
         ("yarn.scheduler.capacity.", "capacity-scheduler.xml"),
+        ("yarn.resource-types", "resource-types.xml"),
         ("yarn.", "yarn-site.xml"),
         ("keddah.", "yarn-site.xml"),
     ];

@@ -1,4 +1,5 @@
 use std::net::TcpStream;
+use std::path::PathBuf;
 
 use nix::sys::signal::Signal;
 use serde_json::Value;
@@ -113,13 +114,13 @@ impl StockRm {
     }
 }
 
-fn with_addresses(site: Site, suffix: &str) -> Site {
+pub(super) fn with_addresses(site: Site, suffix: &str) -> Site {
     PORTS.iter().fold(site, |site, port| {
         site.set(format!("yarn.resourcemanager.{port}{suffix}"), loopback_address())
     })
 }
 
-fn client_site() -> Site {
+pub(super) fn client_site() -> Site {
     Site::new()
         .set("yarn.resourcemanager.connect.retry-interval.ms", 200)
         .set("yarn.resourcemanager.connect.max-wait.ms", 120_000)
@@ -139,7 +140,7 @@ fn daemon_site() -> Site {
         .set("yarn.scheduler.capacity.root.queues", "default")
         .set("yarn.scheduler.capacity.root.default.capacity", 100)
         .set("yarn.scheduler.capacity.maximum-am-resource-percent", 1)
-        .set("yarn.scheduler.capacity.node-locality-delay", -1)
+        .set("yarn.scheduler.capacity.node-locality-delay", 0)
 }
 
 /// Hadoop's NodeManager, with its default executor: containers run as `user`.
@@ -149,20 +150,25 @@ pub struct StockNm {
     /// `host:port`, as the ResourceManager knows it.
     pub id: String,
     pub http_address: String,
+    pub shuffle_port: u16,
 }
 
 impl StockNm {
     /// Returns once the node has registered with the ResourceManager that `settings` name.
     pub fn start(user: User, settings: &Site) -> Self {
         let (id, http_address) = (format!("localhost:{}", free_port()), loopback_address());
+        let shuffle_port = free_port();
         let site = Site::new()
             .set("yarn.nodemanager.hostname", "localhost")
+            .set("yarn.nodemanager.local-dirs", "${yarn.log.dir}/local")
+            .set("yarn.nodemanager.aux-services", "mapreduce_shuffle")
+            .set("mapreduce.shuffle.port", shuffle_port)
             .set("yarn.nodemanager.address", &id)
             .set("yarn.nodemanager.webapp.address", &http_address)
             .set("yarn.nodemanager.localizer.address", loopback_address())
             .set("yarn.nodemanager.collector-service.address", loopback_address())
             .set("yarn.nodemanager.resource.memory-mb", 8192)
-            .set("yarn.nodemanager.resource.cpu-vcores", 8)
+            .set("yarn.nodemanager.resource.cpu-vcores", 16)
             .set("yarn.nodemanager.disk-health-checker.enable", false)
             .set("yarn.application.classpath", classpath())
             .and(settings);
@@ -171,7 +177,11 @@ impl StockNm {
         daemon.wait_until("the NodeManager has registered", |daemon| {
             daemon.log().contains("Registered with ResourceManager as")
         });
-        Self { daemon, home, id, http_address }
+        Self { daemon, home, id, http_address, shuffle_port }
+    }
+
+    pub fn log_dir(&self) -> PathBuf {
+        self.home.scratch.join("userlogs")
     }
 }
 

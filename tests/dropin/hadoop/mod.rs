@@ -1,0 +1,10 @@
+mod applications;
+mod cluster;
+mod containers;
+mod differential;
+mod jobs;
+mod logs;
+mod master;
+mod membership;
+mod mixed;
+mod spark;

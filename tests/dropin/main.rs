@@ -1,0 +1,3 @@
+//! keddah among Hadoop's own daemons, clients and applications.
+
+mod hadoop;

@@ -7,6 +7,8 @@
 mod cli;
 mod client;
 mod config;
+#[cfg(feature = "internals")]
+mod fuzz;
 mod model;
 mod node;
 mod rm;
@@ -27,6 +29,9 @@ pub mod internals {
         pub use crate::node::cache::*;
         pub use crate::node::worker::*;
         pub use crate::store::*;
+    }
+    pub mod fuzz {
+        pub use crate::fuzz::*;
     }
     pub mod storage {
         pub use crate::storage::*;

@@ -30,6 +30,17 @@ pub fn descendants(ancestor: Pid) -> Vec<i32> {
     found.split_off(1)
 }
 
+/// All that our descendants, alive or reaped, have written. `None` if the kernel does not count it.
+pub fn bytes_written() -> Option<u64> {
+    let of = |pid: i32| {
+        let counters = fs::read(format!("/proc/{pid}/io")).ok()?;
+        // The first misses writes through a mapping, and the second those to a file system in memory.
+        proc_field(&counters, "wchar:").max(proc_field(&counters, "write_bytes:"))
+    };
+    let own = of(Pid::this().as_raw())?;
+    Some(descendants(Pid::this()).into_iter().filter_map(of).fold(own, u64::saturating_add))
+}
+
 pub struct Sample {
     pub pid: i32,
     pub name: String,
@@ -94,8 +105,16 @@ pub struct Reaped {
     pub pid: Pid,
     pub status: ExitStatus,
     pub cpu_micros: u64,
-    /// With its peak resident size, or that of the largest child it had waited for.
+    /// With its peak resident size.
     pub process: Process,
+}
+
+/// The peak that `wait` gives may be that of a child which the process had waited for, as when a
+/// shell outlives its command. Whoever took more page faults is taken to own it.
+fn owner_of_peak(pid: i32) -> String {
+    let stat = procfs::process::Process::new(pid).and_then(|process| process.stat());
+    let is_a_childs = stat.is_ok_and(|stat| stat.cminflt > stat.minflt);
+    format!("{}{}", if is_a_childs { "a child of " } else { "" }, name_of(pid))
 }
 
 /// Reaps each child that has ended. Returns whether any are left.
@@ -105,7 +124,7 @@ pub fn reap_ended(mut each: impl FnMut(Reaped)) -> bool {
             Ok(Some(pid)) => pid,
             other => return other != Err(Errno::ECHILD),
         };
-        let name = name_of(pid.as_raw());
+        let name = owner_of_peak(pid.as_raw());
         if let Ok((status, usage)) = sys::reap(pid) {
             let micros = |time: libc::timeval| time.tv_sec as u64 * 1_000_000 + time.tv_usec as u64;
             let process = Process { name, memory_bytes: usage.ru_maxrss as u64 * 1024 };

@@ -24,7 +24,7 @@ pub use check::{Finding, Role, Severity};
 pub use key::{Declaration, Key};
 pub use kinds::Kind;
 pub(crate) use kinds::choices;
-pub use xml::{decode_xml, to_xml};
+pub use xml::{read_text, to_xml};
 
 /// In load order: a later file's value wins, unless the earlier one is final.
 pub const SITE_FILES: [&str; 6] = [

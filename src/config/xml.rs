@@ -15,13 +15,21 @@ const MAX_FILES: usize = 256;
 
 /// A file's settings in order, with those of the files that it includes.
 pub fn read(path: &Path) -> Result<Vec<Setting>, ConfigError> {
-    let bytes = read_bytes(path).map_err(|error| ConfigError::Unreadable {
+    let mut reader = Reader::default();
+    reader.file(path, &read_or_explain(path)?)?;
+    Ok(reader.settings)
+}
+
+/// Any other file of the configuration, in whichever encoding it was saved.
+pub fn read_text(path: &Path) -> Result<String, ConfigError> {
+    decode_xml(path, &read_or_explain(path)?)
+}
+
+fn read_or_explain(path: &Path) -> Result<Vec<u8>, ConfigError> {
+    read_bytes(path).map_err(|error| ConfigError::Unreadable {
         path: path.to_owned(),
         problem: format!("cannot read this file: {error}"),
-    })?;
-    let mut reader = Reader::default();
-    reader.file(path, &bytes)?;
-    Ok(reader.settings)
+    })
 }
 
 fn read_bytes(path: &Path) -> std::io::Result<Vec<u8>> {
@@ -210,7 +218,7 @@ fn property(page: &Page, node: Node) -> Result<Option<Setting>, ConfigError> {
 }
 
 /// The text of an XML file, in whatever encoding and with whatever line ends it was saved.
-pub fn decode_xml(path: &Path, bytes: &[u8]) -> Result<String, ConfigError> {
+fn decode_xml(path: &Path, bytes: &[u8]) -> Result<String, ConfigError> {
     let text = decode(bytes).map_err(|(line, problem)| ConfigError::Malformed {
         origin: Origin::File { path: path.into(), line },
         problem,

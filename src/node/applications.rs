@@ -71,7 +71,10 @@ impl Node {
 
     fn set_stage(&self, id: ApplicationId, stage: Stage) {
         let mut registry = self.registry();
-        if let Stage::Ended { has_directories: false, has_logs: false, .. } = stage {
+        let is_spent =
+            registry.applications.get(&id).is_some_and(|it| it.tokens_expire_at < now_millis());
+        if matches!(stage, Stage::Ended { has_directories: false, has_logs: false, .. }) && is_spent
+        {
             registry.applications.remove(&id);
             let _ = self.persist([Change::delete(APPLICATION, id)]);
         } else if let Some(application) =
@@ -120,15 +123,7 @@ impl Node {
             for id in ids {
                 self.expire_application(id).await;
             }
-            {
-                let mut registry = self.registry();
-                let expired = registry.expired(now_millis());
-                for id in &expired {
-                    registry.containers.remove(id);
-                    registry.reporting.remove(id);
-                }
-                let _ = self.persist(expired.iter().map(|id| Change::delete(CONTAINER, id)));
-            }
+            let _ = self.persist(self.registry().sweep(now_millis()));
             let settings = self.settings();
             let soonest = settings
                 .delete_delay
@@ -151,8 +146,10 @@ impl Node {
             {
                 entry.record.acknowledged = true;
                 changes.push(Change::put(CONTAINER, id, &entry.record));
+                registry.history.push_back(id);
             }
         }
+        changes.extend(registry.trim_history());
         if !changes.is_empty() {
             let _ = self.persist(changes);
         }

@@ -140,7 +140,7 @@ impl Management {
         // One lock from the checks to the record, so that two copies of a token cannot both pass.
         let mut registry = node.registry();
         ensure_current(&registry, &token)?;
-        if registry.containers.contains_key(&id) {
+        if registry.containers.contains_key(&id) || registry.spent.contains_key(&id) {
             return Err(ErrorClass::Yarn.with(format!(
                 "Container {id} already is running on this node!! Its token cannot be used again."
             )));
@@ -160,18 +160,13 @@ impl Management {
         node.services.admit(&token, &context)?;
 
         let life = Life::new(context.retry.clone(), now_millis());
-        let record = Record {
-            view_acl: context.view_acl.clone(),
-            life,
-            site: None,
-            links: Default::default(),
-            acknowledged: false,
-            token,
-        };
+        let record = Record::new(token, context.view_acl.clone(), life);
+        let earlier = registry.applications.get(&id.application()).map(|it| it.tokens_expire_at);
         let application = Application {
             id: id.application(),
             user: record.token.user.clone(),
             stage: Stage::Running,
+            tokens_expire_at: record.token.expires_at.max(earlier.unwrap_or(0)),
         };
         let mut changes =
             vec![Change::put(CONTAINER, id, &record), Change::put(CONTEXT, id, &context)];

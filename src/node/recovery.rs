@@ -10,7 +10,7 @@ use tracing::{info, warn};
 use super::Node;
 use super::container::{Event, Record, Samples};
 use super::executor::name;
-use super::registry::{APPLICATION, Application, CONTAINER, CONTEXT, Entry, NODE, Stage};
+use super::registry::{APPLICATION, Application, CONTAINER, CONTEXT, Entry, NODE, SPENT, Stage};
 use crate::model::{ApplicationId, ContainerId, LaunchContext, now_millis};
 use crate::store::{Change, Store};
 
@@ -33,6 +33,7 @@ pub async fn recover(node: &Arc<Node>, previous: &Identity) -> Result<()> {
     let store = &node.store;
     let keys = store.get(NODE, "keys")?.unwrap_or_default();
     let applications: Vec<Application> = store.all(APPLICATION)?;
+    let spent = store.all(SPENT)?.into_iter().collect();
     let mut containers = Vec::new();
     for record in store.all::<Record>(CONTAINER)? {
         let context: Option<LaunchContext> =
@@ -61,13 +62,17 @@ pub async fn recover(node: &Arc<Node>, previous: &Identity) -> Result<()> {
     node.persist(changes)?;
 
     let mut registry = node.registry();
-    registry.keys = keys;
+    (registry.keys, registry.spent) = (keys, spent);
+    containers.sort_by_key(|(record, _)| record.life.finished_at);
     registry.applications =
         applications.into_iter().map(|application| (application.id, application)).collect();
     for (record, context) in containers {
         let id = record.token.container;
         if record.is_done() {
-            registry.reporting.extend((!record.acknowledged).then_some(id));
+            match record.acknowledged {
+                true => registry.history.push_back(id),
+                false => _ = registry.reporting.insert(id),
+            }
             registry
                 .containers
                 .insert(id, Entry { record, commands: None, samples: Samples::default() });
@@ -104,7 +109,12 @@ async fn clear_strays(node: &Arc<Node>, inventory: Inventory) {
         let Ok(id) = id.parse::<ApplicationId>() else { continue };
         let stage =
             Stage::Ended { at: now_millis(), has_directories: !user.is_empty(), has_logs: true };
-        registry.applications.entry(id).or_insert(Application { id, user, stage });
+        registry.applications.entry(id).or_insert(Application {
+            id,
+            user,
+            stage,
+            tokens_expire_at: 0,
+        });
     }
 }
 

@@ -1,6 +1,6 @@
 //! Everything that the node knows of its containers and applications, and how it is stored.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc;
@@ -8,6 +8,7 @@ use tokio::sync::mpsc;
 use super::container::{Command, Record, Samples};
 use super::keys::Keys;
 use crate::model::{ApplicationId, ContainerId, Millis};
+use crate::store::Change;
 
 /// The version of the records below, of the cache's and of the auxiliary services'.
 pub const STATE_FORMAT: u32 = 1;
@@ -16,6 +17,8 @@ pub const STATE_FORMAT: u32 = 1;
 pub const CONTAINER: &str = "container";
 /// Apart from the container's record, because it is large and holds secrets that should go when it ends.
 pub const CONTEXT: &str = "context";
+/// All that stays of a container that has left the history while its token could still be replayed.
+pub const SPENT: &str = "spent";
 pub const APPLICATION: &str = "application";
 pub const NODE: &str = "node";
 
@@ -42,6 +45,8 @@ pub struct Application {
     pub id: ApplicationId,
     pub user: String,
     pub stage: Stage,
+    /// Until then, the record of an ended application is what refuses its containers' tokens.
+    pub tokens_expire_at: Millis,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -65,6 +70,10 @@ pub struct Registry {
     pub reporting: BTreeSet<ContainerId>,
     /// Resized since the last heartbeat that was delivered.
     pub increased: BTreeSet<ContainerId>,
+    /// The acknowledged containers, oldest first.
+    pub history: VecDeque<ContainerId>,
+    /// With the time at which each one's token expires.
+    pub spent: BTreeMap<ContainerId, Millis>,
     pub applications: BTreeMap<ApplicationId, Application>,
     /// Set when the node is ending everything, and takes no more.
     pub closing: bool,
@@ -93,21 +102,105 @@ impl Registry {
         self.live().map(|entry| entry.record.token.resource.memory_mb).fold(0, u64::saturating_add)
     }
 
-    /// Containers that can be forgotten. Until its token expires, a record is what refuses a replay.
-    pub fn expired(&self, now: Millis) -> Vec<ContainerId> {
-        let unneeded = |entry: &&Entry| {
-            entry.record.acknowledged
-                && entry.commands.is_none()
-                && entry.record.token.expires_at < now
-        };
-        let mut unneeded: Vec<&Record> =
-            self.containers.values().filter(unneeded).map(|entry| &entry.record).collect();
-        unneeded.sort_by_key(|record| std::cmp::Reverse(record.life.finished_at));
-        let ids = unneeded.iter().map(|record| record.token.container).enumerate();
-        ids.filter(|(rank, id)| {
-            *rank >= HISTORY || !self.applications.contains_key(&id.application())
-        })
-        .map(|(_, id)| id)
-        .collect()
+    fn is_running(&self, application: ApplicationId) -> bool {
+        self.applications.get(&application).is_some_and(|known| known.stage == Stage::Running)
+    }
+
+    /// Forgets the oldest containers beyond [`HISTORY`].
+    pub fn trim_history(&mut self) -> Vec<Change> {
+        let mut changes = Vec::new();
+        for _ in HISTORY..self.history.len() {
+            let Some(id) = self.history.pop_front() else { break };
+            if self.containers.get(&id).is_some_and(|entry| entry.commands.is_some()) {
+                self.history.push_back(id);
+            } else if let Some(entry) = self.containers.remove(&id) {
+                self.reporting.remove(&id);
+                changes.push(Change::delete(CONTAINER, id));
+                if self.is_running(id.application()) {
+                    let expires_at = entry.record.token.expires_at;
+                    self.spent.insert(id, expires_at);
+                    changes.push(Change::put(SPENT, id, &(id, expires_at)));
+                }
+            }
+        }
+        changes
+    }
+
+    /// Forgets what no peer, page or replay can ask about any more.
+    pub fn sweep(&mut self, now: Millis) -> Vec<Change> {
+        let mut changes = Vec::new();
+        for (id, expires_at) in std::mem::take(&mut self.spent) {
+            match expires_at >= now && self.is_running(id.application()) {
+                true => _ = self.spent.insert(id, expires_at),
+                false => changes.push(Change::delete(SPENT, id)),
+            }
+        }
+        for id in std::mem::take(&mut self.history) {
+            if self.applications.contains_key(&id.application()) {
+                self.history.push_back(id);
+            } else {
+                self.containers.remove(&id);
+                self.reporting.remove(&id);
+                changes.push(Change::delete(CONTAINER, id));
+            }
+        }
+        changes
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::model::{AttemptId, ContainerTokenId};
+    use crate::node::container::Life;
+    use crate::wire::protobuf::Writer;
+    use crate::wire::tokens;
+
+    const ID: ApplicationId = ApplicationId { cluster_timestamp: 17, id: 1 };
+
+    fn container(sequence: usize) -> ContainerId {
+        ContainerId::new(AttemptId { application: ID, attempt: 1 }, 0, sequence as i64)
+    }
+
+    /// Container `n` has a token that expires at `n`.
+    fn with_finished(count: usize) -> Registry {
+        let mut registry = Registry::default();
+        let (user, stage) = (String::new(), Stage::Running);
+        registry.applications.insert(ID, Application { id: ID, user, stage, tokens_expire_at: 0 });
+        for sequence in 0..count {
+            let (container, expires_at) = (container(sequence), sequence as Millis);
+            let mut identifier = Writer::default();
+            identifier.put(1, &container);
+            let token =
+                ContainerTokenId { expires_at, ..tokens::parse(&identifier.into_bytes()).unwrap() };
+            let record = Record::new(token, None, Life::new(Default::default(), 0));
+            registry
+                .containers
+                .insert(container, Entry { record, commands: None, samples: Samples::default() });
+            registry.history.push_back(container);
+            registry.trim_history();
+        }
+        registry
+    }
+
+    #[test]
+    fn a_container_that_leaves_the_history_is_known_until_its_token_expires() {
+        let mut registry = with_finished(HISTORY + 3);
+        assert_eq!(registry.containers.len(), HISTORY);
+        assert_eq!(Vec::from_iter(registry.spent.keys().copied()), [0, 1, 2].map(container));
+        registry.sweep(2);
+        assert_eq!(Vec::from_iter(registry.spent.keys().copied()), [container(2)]);
+    }
+
+    #[test]
+    fn nothing_outlives_its_application() {
+        let mut registry = with_finished(HISTORY + 3);
+        registry.applications.clear();
+        assert_eq!(registry.sweep(0).len(), HISTORY + 3);
+        assert!(
+            registry.containers.is_empty()
+                && registry.spent.is_empty()
+                && registry.history.is_empty()
+        );
     }
 }

@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::time::Duration;
 
 use crate::config::keys::rm::{EXCLUDE_PATH, INCLUDE_PATH, TOPOLOGY_SCRIPT, TOPOLOGY_TABLE};
-use crate::config::{Config, ConfigError, Key};
+use crate::config::{Config, ConfigError, Key, read_text};
 
 const DEFAULT_RACK: &str = "/default-rack";
 const SCRIPT_TIME: Duration = Duration::from_secs(10);
@@ -21,10 +21,7 @@ fn read(config: &Config, key: &Key<Option<PathBuf>>) -> Result<String, ConfigErr
     let Some(path) = config.get(key)?.map(|path| beside_configuration(config, &path)) else {
         return Ok(String::new());
     };
-    let text = std::fs::read_to_string(&path);
-    let text = text
-        .map_err(|error| config.invalid(key, format!("cannot read {}: {error}", path.display())))?;
-    Ok(text.trim_start_matches('\u{feff}').to_owned())
+    read_text(&path).map_err(|error| config.invalid(key, error))
 }
 
 fn uncommented(text: &str) -> impl Iterator<Item = &str> {

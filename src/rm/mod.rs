@@ -6,12 +6,14 @@ mod amount;
 mod audit;
 mod cluster;
 mod driver;
+#[cfg(feature = "internals")]
+pub mod fuzz;
 mod hosts;
 mod journal;
 mod metrics;
 mod scheduler;
 mod service;
-mod settings;
+pub mod settings;
 mod signing;
 mod staging;
 

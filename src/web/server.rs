@@ -62,7 +62,11 @@ pub async fn serve(
         .fallback(async || Problem::not_found("there is nothing at this address"))
         .layer(from_fn(page::explain_problems))
         .layer(from_fn_with_state(names, guard));
-    accept_connections(listener, MAX_CONNECTIONS, shutdown, |stream| {
+    let full = format!(
+        "HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nContent-Type: text/plain\r\n\r\n\
+         this port has its limit of {MAX_CONNECTIONS} connections; try again\n"
+    );
+    accept_connections(listener, MAX_CONNECTIONS, full.into(), shutdown, |stream| {
         let router = TowerToHyperService::new(router.clone());
         async move {
             let Ok(peer) = Peer::of(&stream).await else { return };

@@ -2,10 +2,10 @@
 
 mod credentials;
 mod error;
-mod ipc;
+pub(crate) mod ipc;
 mod listen;
 mod peer;
-mod protobuf;
+pub(crate) mod protobuf;
 mod protocols;
 mod schema;
 mod secret;

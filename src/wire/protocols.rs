@@ -43,6 +43,10 @@ pub struct Started {
     pub containers: Batch<ContainerId>,
 }
 
+/// Reads one kind of message and writes it again, for fuzzing.
+#[cfg(feature = "internals")]
+pub type Recoder = fn(&[u8]) -> Option<Vec<u8>>;
+
 /// `as` names how a type becomes a request or response message.
 macro_rules! protocol {
     ($(#[$doc:meta])* $protocol:ident, $client:ident, $service:ident, $name:literal {
@@ -67,6 +71,14 @@ macro_rules! protocol {
                     ErrorClass::Server.with(format!("the reply to {} is malformed: {error}", $wire_name))
                 })
             })*
+        }
+
+        #[cfg(feature = "internals")]
+        impl $client {
+            pub const RECODERS: &[Recoder] = &[$(
+                |bytes| Some(<$request_body as Body<$request>>::encode(&<$request_body>::decode(bytes).ok()?)),
+                |bytes| Some(<$reply_body as Body<$reply>>::encode(&<$reply_body>::decode(bytes).ok()?)),
+            )*];
         }
 
         impl Service {

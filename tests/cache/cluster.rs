@@ -3,6 +3,7 @@
 use std::process::Stdio;
 use std::sync::{Arc, RwLock};
 
+use keddah_test_support::hadoop::Site;
 use keddah_test_support::{Cluster, Daemon, RunToEnd, Scratch, User, is_root, wait_until};
 use nix::sys::signal::Signal;
 use serde_json::Value;
@@ -170,10 +171,29 @@ except OSError:
     });
 }
 
+fn start_service(cluster: &Cluster) -> Daemon {
+    let (scratch, log) = (&cluster.scratch, cluster.scratch.join("service.log"));
+    let site = Site::new()
+        .set("yarn.nodemanager.resource.memory-mb", 4096)
+        .set("yarn.nodemanager.webapp.address", "127.0.0.1:0")
+        .set("yarn.nodemanager.local-dirs", scratch.join("local").display())
+        .set("yarn.nodemanager.log-dirs", scratch.join("logs").display())
+        .set("yarn.nodemanager.disk-health-checker.enable", false)
+        .set("yarn.nodemanager.recovery.supervised", false)
+        .set("keddah.isolation.profile", "basic")
+        .set("keddah.cgroups.mode", "poll");
+    std::fs::write(&log, "").unwrap();
+    let mut node = Daemon::start(cluster.keddah(&["nodemanager"]).args(site.arguments()), &log);
+    node.wait_until("it has registered", |node| node.log().contains("registered as"));
+    node
+}
+
 #[test]
 fn after_a_kill_the_cache_is_kept_and_half_a_download_is_not() {
     let server = server_that_stalls_once();
-    let mut cluster = Cluster::start(&[]);
+    // A one-host cluster's own node keeps nothing, so it gets no room, and a service joins it.
+    let cluster = Cluster::start(&["-D", "yarn.nodemanager.resource.memory-mb=16"]);
+    let mut node = start_service(&cluster);
     cluster.scratch.write("data", "kept");
     let shipped = ["run", "--file", "data", "--", "cat", "data"];
     cluster.keddah(&shipped).run().expect_code(0);
@@ -183,10 +203,9 @@ fn after_a_kill_the_cache_is_kept_and_half_a_download_is_not() {
     wait_until("half has come", || {
         entries(&cluster, "big.bin").iter().any(|entry| entry["bytes"] == 1 << 19)
     });
-    cluster.daemon.stop(Signal::SIGKILL);
+    node.stop(Signal::SIGKILL);
 
-    std::fs::remove_file(cluster.conf_dir().join("yarn-site.xml")).unwrap();
-    let cluster = Cluster::start_in(cluster.scratch, &[]);
+    let _node = start_service(&cluster);
     assert_eq!(cluster.keddah(&shipped).run().expect_code(0).stdout, "kept");
     assert_eq!(entries(&cluster, "/data")[0]["path"], kept);
     let summed = cluster.keddah(&["run", "--file", &url, "--", "sha256sum", "big.bin"]).run();

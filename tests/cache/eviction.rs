@@ -1,12 +1,10 @@
 //! Room on the disks.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use keddah::internals::model::*;
-use keddah_test_support::is_root;
-use nix::mount::{MntFlags, MsFlags, mount, umount2};
-use nix::sched::{CloneFlags, unshare};
+use keddah_test_support::SmallDisk;
 
 use crate::harness::*;
 
@@ -57,30 +55,6 @@ async fn pressure_on_one_disk_evicts_only_there() {
 
     node.cache.set_good_dirs(Vec::new());
     node.refuses(&megabyte(&node, "more"), &["no usable local directory"]).await;
-}
-
-/// A small file system that only this thread and its children see.
-struct SmallDisk(PathBuf);
-
-impl SmallDisk {
-    fn at(path: &Path, megabytes: u32) -> Option<Self> {
-        if !is_root() || unshare(CloneFlags::CLONE_NEWNS).is_err() {
-            eprintln!("skipped: mounting a small disk needs root");
-            return None;
-        }
-        mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>)
-            .unwrap();
-        let options = format!("size={megabytes}m,mode=755");
-        mount(Some("tmpfs"), path, Some("tmpfs"), MsFlags::empty(), Some(options.as_str()))
-            .unwrap();
-        Some(Self(path.to_owned()))
-    }
-}
-
-impl Drop for SmallDisk {
-    fn drop(&mut self) {
-        umount2(&self.0, MntFlags::MNT_DETACH).unwrap();
-    }
 }
 
 #[tokio::test]

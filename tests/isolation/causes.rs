@@ -32,11 +32,11 @@ fn causes_are_true_without_namespaces() {
 pub fn check_causes(settings: &[&str]) -> String {
     let arena = Arena::start(User::current(), settings);
     let hog = arena.run(SMALL, "LINGER=120 act hog 200");
+    // cgroup v1 kills the hog alone, and its shell may reap it before anyone has seen its name.
+    let is_nameless = arena.enforcement == "v1" && hog.says("Largest processes: a child of bash (");
+    let name = if is_nameless { "a child of bash (" } else { "python3 (" };
     let hog = hog
-        .expect(
-            -104,
-            &["of 64 MB physical memory used", "Largest processes: ", "python3 (", "--memory"],
-        )
+        .expect(-104, &["of 64 MB physical memory used", "Largest processes: ", name, "--memory"])
         .container;
     assert!(
         hog["peak_memory_bytes"].as_u64().unwrap() >= 60 << 20

@@ -1,6 +1,5 @@
 //! A real NodeManager and executor, under a ResourceManager that the tests script.
 
-mod fake_rm;
 mod health;
 mod lifecycle;
 mod reload;

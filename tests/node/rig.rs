@@ -9,12 +9,11 @@ use keddah::internals::model::*;
 use keddah::internals::wire::*;
 use keddah_test_support::hadoop::Site;
 use keddah_test_support::{
-    Daemon, Scratch, User, cgroups_under, processes_in, wait_for, wait_until,
+    Daemon, FakeRm, RM_IDENTIFIER, Scratch, User, cgroups_under, local_file, processes_in,
+    wait_for, wait_until,
 };
 use nix::sys::signal::Signal;
 use std::os::unix::fs::PermissionsExt;
-
-use crate::fake_rm::{FakeRm, RM_IDENTIFIER};
 
 /// Shell that waits for `Rig::release`.
 pub const HOLD: &str = "until [ -e $SHARED/release ]; do sleep 0.02; done";
@@ -46,7 +45,7 @@ impl Rig {
             .enable_all()
             .build()
             .unwrap();
-        let (rm, address) = FakeRm::start(&runtime);
+        let (rm, address) = FakeRm::start(&runtime, 50);
         fs::create_dir(scratch.join("shared")).unwrap();
         fs::set_permissions(scratch.join("shared"), fs::Permissions::from_mode(0o777)).unwrap();
         // A service gets no scope from systemd, so only v1 can be counted on in a cgroup shared with the tests.
@@ -111,24 +110,7 @@ impl Rig {
 
     pub fn grant(&self, memory_mb: u64) -> ContainerTokenId {
         self.sequence.set(self.sequence.get() + 1);
-        ContainerTokenId {
-            container: ContainerId::new(self.attempt, 0, self.sequence.get()),
-            node_address: self.node.to_string(),
-            user: "ann".to_owned(),
-            resource: Resource::new(memory_mb, 1),
-            expires_at: now_millis() + 600_000,
-            key_id: self.rm.container_key.id,
-            rm_identifier: RM_IDENTIFIER,
-            priority: 0,
-            created_at: now_millis(),
-            log_aggregation: None,
-            label: String::new(),
-            container_type: ContainerType::Task,
-            execution_type: ExecutionType::Guaranteed,
-            version: 0,
-            allocation_request_id: 0,
-            allocation_tags: Vec::new(),
-        }
+        self.rm.grant(ContainerId::new(self.attempt, 0, self.sequence.get()), &self.node, memory_mb)
     }
 
     pub fn sign(&self, grant: &ContainerTokenId) -> Token {
@@ -136,12 +118,7 @@ impl Rig {
     }
 
     pub fn nm_token(&self) -> NmTokenId {
-        NmTokenId {
-            attempt: self.attempt,
-            node: self.node.clone(),
-            user: "ann".to_owned(),
-            key_id: self.rm.nm_key.id,
-        }
+        self.rm.nm_token(self.attempt, &self.node)
     }
 
     pub fn client_with(&self, token: Token) -> ContainerManagementClient {
@@ -172,22 +149,7 @@ impl Rig {
     /// A private file that holds "bytes".
     pub fn small_resource(&self) -> LocalResource {
         let source = self.scratch.write("shared/source", "bytes");
-        let modified =
-            source.metadata().unwrap().modified().unwrap().duration_since(std::time::UNIX_EPOCH);
-        let url = ResourceUrl {
-            scheme: "file".into(),
-            path: source.display().to_string(),
-            ..Default::default()
-        };
-        let timestamp = modified.unwrap().as_millis() as Millis;
-        LocalResource {
-            url,
-            size: 5,
-            timestamp,
-            kind: ResourceKind::File,
-            visibility: Visibility::Private,
-            pattern: None,
-        }
+        local_file(&source, ResourceKind::File, Visibility::Private)
     }
 
     /// An error for the whole call and one for this container come back alike.

@@ -114,3 +114,22 @@ async fn a_peer_that_never_finishes_its_handshake_is_dropped() {
     assert_eq!(who_am_i(&server.channel(own_login())).await.unwrap(), own_login().user);
     assert_eq!(read_until_closed(idler).await, "");
 }
+
+#[tokio::test]
+async fn a_flood_of_idle_connections_displaces_only_itself() {
+    use nix::sys::resource::{Resource::RLIMIT_NOFILE, getrlimit, setrlimit};
+    let (_, most_files) = getrlimit(RLIMIT_NOFILE).unwrap();
+    setrlimit(RLIMIT_NOFILE, most_files, most_files).unwrap();
+    let server = Running::start().await;
+    let established = server.channel(Login::with_token(server.token()));
+    assert_eq!(who_am_i(&established).await.unwrap(), ATTEMPT);
+    let mut idlers = Vec::new();
+    for _ in 0..600 {
+        idlers.push(send(&server, b"").await);
+    }
+    assert_eq!(who_am_i(&established).await.unwrap(), ATTEMPT);
+    assert_eq!(who_am_i(&server.channel(own_login())).await.unwrap(), own_login().user);
+    // Before the time for a handshake is up.
+    let closed = tokio::time::timeout(Duration::from_secs(5), read_until_closed(idlers.remove(0)));
+    assert_eq!(closed.await.unwrap(), "");
+}

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use rustix::fs::Stat;
 
 use crate::layout::ContainerDirectories;
+use crate::processes::bytes_written;
 use crate::protocol::{Cause, ContainerName, Limits};
 use crate::state::State;
 use crate::{sys, tree};
@@ -74,7 +75,8 @@ impl DiskWatch {
     }
 }
 
-/// The container's own directories, and what its application keeps in `LOCAL_DIRS` outside any container's.
+/// The container's own directories, and as much as it can have written of what its application keeps
+/// in `LOCAL_DIRS`, where files do not say which container made them.
 fn scratch_bytes(directories: &ContainerDirectories, state: &State) -> u64 {
     let counted_elsewhere = |name: &CStr| {
         let container =
@@ -87,5 +89,8 @@ fn scratch_bytes(directories: &ContainerDirectories, state: &State) -> u64 {
         .application
         .iter()
         .map(|shared| tree::measure(shared.handle.as_fd(), allocated, &counted_elsewhere));
-    own.into_iter().chain(shared).fold(0, |total, size| total.saturating_add(size.bytes))
+    let [own, shared] = [Vec::from(own), shared.collect()]
+        .map(|sizes| sizes.iter().fold(0, |total: u64, size| total.saturating_add(size.bytes)));
+    let written_elsewhere = bytes_written().map_or(u64::MAX, |written| written.saturating_sub(own));
+    own.saturating_add(shared.min(written_elsewhere))
 }

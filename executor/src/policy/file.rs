@@ -54,10 +54,26 @@ impl Policy {
     pub fn load(file: &Path) -> Result<Self> {
         let bytes = fs::read(ensure_only_root_can_change(file)?);
         let bytes = bytes.with_context(|| format!("cannot read {}", file.display()))?;
-        let policy =
-            parse(&String::from_utf8_lossy(&bytes)).with_context(|| file.display().to_string())?;
+        let policy = Policy::parse(&String::from_utf8_lossy(&bytes))
+            .with_context(|| file.display().to_string())?;
         // Workers run it as every job's account.
         ensure_only_root_can_change(&policy.worker_program)?;
+        Ok(policy)
+    }
+
+    pub fn parse(text: &str) -> Result<Self> {
+        let settings = read_settings(text)?;
+        ensure!(
+            settings.contains_key(NODE_USER),
+            "{NODE_USER} must name the NodeManager's account"
+        );
+        let mut policy = Self::default();
+        for (key, setter) in KEYS {
+            if let Some((line, value)) = settings.get(key) {
+                setter(&mut policy, value)
+                    .with_context(|| format!("line {line}: {key}={value}"))?;
+            }
+        }
         Ok(policy)
     }
 }
@@ -78,18 +94,6 @@ fn ensure_only_root_can_change(file: &Path) -> Result<PathBuf> {
         );
     }
     Ok(real)
-}
-
-fn parse(text: &str) -> Result<Policy> {
-    let settings = read_settings(text)?;
-    ensure!(settings.contains_key(NODE_USER), "{NODE_USER} must name the NodeManager's account");
-    let mut policy = Policy::default();
-    for (key, setter) in KEYS {
-        if let Some((line, value)) = settings.get(key) {
-            setter(&mut policy, value).with_context(|| format!("line {line}: {key}={value}"))?;
-        }
-    }
-    Ok(policy)
 }
 
 /// Each key's line and value. As in Hadoop, the first duplicate wins.
@@ -182,7 +186,7 @@ mod tests {
             min.user.id=500\nmin.user.id=1\nallowed.system.users=##none\nfeature.tc.enabled=false\n\
             yarn.nodemanager.linux-container-executor.nonsecure-mode.limit-users=FALSE\n\
             keddah.cgroups.mode=poll\n[docker]\n  module.enabled=true\n";
-        let policy = parse(text).unwrap();
+        let policy = Policy::parse(text).unwrap();
         assert_eq!((policy.min_uid, policy.sole_user), (500, None));
         assert_eq!(policy.banned_users, ["a", "b"]);
         assert_eq!(policy.enforcement, [Enforcement::Poll]);
@@ -198,7 +202,7 @@ mod tests {
             assert!(packaged.contains(&format!("{key}=")), "{key}");
             uncommented = uncommented.replace(&format!("#{key}="), &format!("{key}="));
         }
-        assert_eq!(parse(&uncommented).unwrap(), parse(&packaged).unwrap());
+        assert_eq!(Policy::parse(&uncommented).unwrap(), Policy::parse(&packaged).unwrap());
     }
 
     #[test]
@@ -212,7 +216,7 @@ mod tests {
         ] {
             let error = format!(
                 "{:#}",
-                parse(&format!("keddah.nodemanager.user=daemon\n{line}")).unwrap_err()
+                Policy::parse(&format!("keddah.nodemanager.user=daemon\n{line}")).unwrap_err()
             );
             assert!(error.contains(expected), "{error}");
         }

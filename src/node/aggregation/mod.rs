@@ -4,7 +4,7 @@
 //! rights reads the logs and writes the file.
 
 mod application;
-mod format;
+pub mod format;
 mod local;
 mod remote;
 mod reports;

@@ -42,6 +42,10 @@ pub struct Site {
 }
 
 impl Record {
+    pub fn new(token: ContainerTokenId, view_acl: Option<String>, life: Life) -> Self {
+        Self { token, view_acl, life, site: None, links: BTreeMap::new(), acknowledged: false }
+    }
+
     pub fn is_done(&self) -> bool {
         self.life.phase == Phase::Done
     }

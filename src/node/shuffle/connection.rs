@@ -78,7 +78,7 @@ fn head(status: &str, length: u128, more_headers: &str) -> String {
     format!("HTTP/1.1 {status}\r\n{protocol}Content-Length: {length}\r\n{more_headers}\r\n")
 }
 
-fn refusal_bytes(refusal: &Refusal) -> Vec<u8> {
+pub fn refusal_bytes(refusal: &Refusal) -> Vec<u8> {
     let (status, text) = refusal.status_and_text();
     // Reducers read this header as milliseconds.
     let retry = if *refusal == Refusal::Busy { "Retry-After: 1000\r\n" } else { "" };

@@ -1,8 +1,8 @@
 //! The `mapreduce_shuffle` auxiliary service: reducers fetch map output from it over HTTP.
 
 mod connection;
-mod output;
-mod request;
+pub mod output;
+pub mod request;
 #[cfg(test)]
 mod tests;
 
@@ -34,11 +34,11 @@ const OVERFLOW_CONNECTIONS: usize = 256;
 const MAX_KEY_BYTES: usize = 1024;
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Job {
-    application: ApplicationId,
-    user: String,
+pub struct Job {
+    pub application: ApplicationId,
+    pub user: String,
     /// Signs requests and replies.
-    key: Vec<u8>,
+    pub key: Vec<u8>,
 }
 
 struct Service {
@@ -97,7 +97,14 @@ impl Shuffle {
         let shuffle = Self { service: service.clone(), store, shutdown: CancellationToken::new() };
         let serve = move |stream| connection::serve(service.clone(), stream);
         let shutdown = shuffle.shutdown.clone();
-        tokio::spawn(accept_connections(listener, limit + OVERFLOW_CONNECTIONS, shutdown, serve));
+        let busy = connection::refusal_bytes(&request::Refusal::Busy);
+        tokio::spawn(accept_connections(
+            listener,
+            limit + OVERFLOW_CONNECTIONS,
+            busy,
+            shutdown,
+            serve,
+        ));
         Ok(Some(shuffle))
     }
 

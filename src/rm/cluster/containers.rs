@@ -12,7 +12,9 @@ use crate::rm::acl::Principal;
 use crate::rm::scheduler::{Grant, Purpose};
 use crate::wire::{ErrorClass, RpcResult, tokens};
 
-const MOST_PAST_CONTAINERS: usize = 10_000;
+/// Unfinished applications share this many records of ended containers, each within the range below.
+const PAST_CONTAINERS_IN_ALL: usize = 20_000;
+const PAST_CONTAINERS_EACH: (usize, usize) = (20, 10_000);
 const LONGEST_DIAGNOSTICS: usize = 8 << 10;
 /// How long after the grace a node may take to report its preempted containers gone.
 const PREEMPTION_SLACK: Millis = 30_000;
@@ -295,6 +297,9 @@ impl Cluster {
 
     /// Lets the node forget the container, and in time forgets it here.
     pub(super) fn mark_delivered(&mut self, id: ContainerId) {
+        let unfinished = (self.applications.len() - self.history.len()).max(1);
+        let kept = (PAST_CONTAINERS_IN_ALL / unfinished)
+            .clamp(PAST_CONTAINERS_EACH.0, PAST_CONTAINERS_EACH.1);
         let Some(application) = self.applications.get_mut(&id.application()) else { return };
         if !application.undelivered.remove(&id) {
             return;
@@ -303,7 +308,7 @@ impl Cluster {
             node.forget(id);
         }
         application.past.push_back(id);
-        if application.past.len() > MOST_PAST_CONTAINERS {
+        while application.past.len() > kept {
             // Failures are what people look for, so they stay a little longer.
             let succeeded = |id: &ContainerId| {
                 application.containers[id]
@@ -311,7 +316,8 @@ impl Cluster {
                     .as_ref()
                     .is_some_and(|end| end.code == ExitCode::SUCCESS)
             };
-            let oldest = application.past.iter().take(100).position(succeeded).unwrap_or(0);
+            let oldest =
+                application.past.iter().take(100.min(kept / 2)).position(succeeded).unwrap_or(0);
             if let Some(oldest) = application.past.remove(oldest) {
                 application.containers.remove(&oldest);
                 self.effects.writes.push(Write::Container(oldest, None));

@@ -78,6 +78,7 @@ impl<'a> Plan<'a> {
         let mut plan =
             Self { scheduler, partition, candidates, taken: BTreeSet::new(), used, free };
         for promise in scheduler.promises_in(partition) {
+            plan.free.entry(promise.node).and_modify(|free| *free = free.minus(&promise.key.size));
             scheduler
                 .tree
                 .lineage(promise.queue)

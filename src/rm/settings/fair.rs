@@ -19,10 +19,7 @@ const NO_QUEUES: &str = "<allocations/>";
 pub fn load(config: &Config) -> Result<QueueTree, ConfigError> {
     let path = beside_configuration(config, &config.get(&FAIR_FILE)?);
     let is_absent = !config.is_set(&FAIR_FILE) && (config.directory().is_none() || !path.exists());
-    let text = if is_absent { Ok(NO_QUEUES.to_owned()) } else { std::fs::read_to_string(&path) };
-    let text = text.map_err(|error| {
-        config.invalid(&FAIR_FILE, format!("cannot read {}: {error}", path.display()))
-    })?;
+    let text = if is_absent { NO_QUEUES.to_owned() } else { crate::config::read_text(&path)? };
     parse(&path, &text)
 }
 

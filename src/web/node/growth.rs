@@ -4,12 +4,11 @@
 use std::collections::HashMap;
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
-use tokio::io::unix::AsyncFd;
+use tokio::net::unix::pipe;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 
@@ -17,7 +16,7 @@ use tokio_util::task::AbortOnDropHandle;
 pub struct Watcher(OnceLock<Option<(Arc<Instance>, AbortOnDropHandle<()>)>>);
 
 struct Instance {
-    inotify: AsyncFd<OwnedFd>,
+    inotify: pipe::Receiver,
     by_descriptor: Mutex<HashMap<i32, watch::Sender<()>>>,
 }
 
@@ -42,7 +41,9 @@ impl Watcher {
 
 impl Instance {
     fn start() -> io::Result<(Arc<Self>, AbortOnDropHandle<()>)> {
-        let inotify = AsyncFd::new(inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?)?;
+        let inotify = inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?;
+        // Only for its readiness, which tokio offers for no other descriptor without unsafe code.
+        let inotify = pipe::Receiver::from_owned_fd_unchecked(inotify)?;
         let instance = Arc::new(Self { inotify, by_descriptor: Mutex::default() });
         let task = AbortOnDropHandle::new(tokio::spawn(instance.clone().relay()));
         Ok((instance, task))
@@ -54,17 +55,18 @@ impl Instance {
 
     async fn relay(self: Arc<Self>) {
         let mut buffer = [MaybeUninit::uninit(); 4096];
-        while let Ok(mut readiness) = self.inotify.readable().await {
-            let mut events = inotify::Reader::new(&self.inotify, &mut buffer);
-            loop {
-                let Ok(event) = events.next() else { break readiness.clear_ready() };
-                if let Some(sender) = self.senders().get(&event.wd()) {
-                    sender.send_replace(());
+        while self.inotify.readable().await.is_ok() {
+            let _ = self.inotify.try_io(|| {
+                let mut events = inotify::Reader::new(&self.inotify, &mut buffer);
+                loop {
+                    if let Some(sender) = self.senders().get(&events.next()?.wd()) {
+                        sender.send_replace(());
+                    }
+                    if events.is_buffer_empty() {
+                        return Ok(());
+                    }
                 }
-                if events.is_buffer_empty() {
-                    break;
-                }
-            }
+            });
             // The kernel merges repeated events meanwhile, so a chatty job costs little.
             tokio::time::sleep(std::time::Duration::from_millis(5)).await;
         }

@@ -3,9 +3,10 @@
 mod auth;
 mod channel;
 mod connection;
-mod digest;
-mod frame;
+pub mod digest;
+pub mod frame;
 mod handshake;
+mod lobby;
 mod server;
 
 pub use auth::{Authenticator, Caller, Proof, TokenBearer};

@@ -1,6 +1,4 @@
-use std::collections::HashMap;
-use std::net::IpAddr;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
@@ -13,13 +11,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::frame::*;
 use super::handshake::{self, Fault};
+use super::lobby::Lobby;
 use super::{Authenticator, Caller};
 use crate::wire::protobuf::{Message, take_delimited};
-use crate::wire::{ErrorClass, RpcResult};
+use crate::wire::{ErrorClass, RpcError, RpcResult};
 
 const MAX_CONNECTIONS: usize = 16_384;
-/// So that one host without credentials cannot take every connection.
-const MAX_HANDSHAKES_PER_HOST: usize = 512;
 const MAX_CALLS_PER_CONNECTION: usize = 64;
 /// Shared by all requests over [`MAX_HANDSHAKE_FRAME`] on one port.
 const LARGE_REQUEST_BUDGET: usize = 256 << 20;
@@ -65,13 +62,13 @@ pub struct Server {
     policy: Arc<dyn Authenticator>,
     services: Vec<Service>,
     large_requests: Arc<Semaphore>,
-    handshakes: Mutex<HashMap<IpAddr, usize>>,
+    lobby: Lobby,
 }
 
 impl Server {
     pub fn new(policy: Arc<dyn Authenticator>) -> Self {
         let large_requests = Arc::new(Semaphore::new(LARGE_REQUEST_BUDGET));
-        Self { policy, services: Vec::new(), large_requests, handshakes: Mutex::default() }
+        Self { policy, services: Vec::new(), large_requests, lobby: Lobby::default() }
     }
 
     pub fn with(mut self, service: Service) -> Self {
@@ -82,7 +79,9 @@ impl Server {
     /// Serves until `shutdown`, which also closes every connection.
     pub async fn serve(self, listener: TcpListener, shutdown: CancellationToken) {
         let server = Arc::new(self);
-        crate::wire::accept_connections(listener, MAX_CONNECTIONS, shutdown, |stream| {
+        let full = format!("this port has its limit of {MAX_CONNECTIONS} connections; try again");
+        let full = fatal_frame(ErrorClass::Retriable.with(full));
+        crate::wire::accept_connections(listener, MAX_CONNECTIONS, full, shutdown, |stream| {
             let server = server.clone();
             async move { server.converse(stream).await }
         })
@@ -92,7 +91,8 @@ impl Server {
     async fn converse(&self, stream: TcpStream) {
         let Ok(address) = stream.peer_addr() else { return };
         let mut stream = BufReader::new(stream);
-        let caller = self.authenticate(&mut stream, address.ip()).await;
+        let handshake = in_time(HANDSHAKE_TIME, handshake::accept(&mut stream, &*self.policy));
+        let Some(caller) = self.lobby.hold(address.ip(), handshake).await else { return };
         let unread = std::io::Cursor::new(stream.buffer().to_vec());
         let (reader, mut writer) = stream.into_inner().into_split();
         let mut reader = BufReader::new(tokio::io::AsyncReadExt::chain(unread, reader));
@@ -112,34 +112,13 @@ impl Server {
             Fault::Refused(error) => error,
         };
         tracing::info!(%address, "closing a connection: {:?}", error.message);
-        let header = ReplyHeader { call: NO_CALL, status: Status::Fatal(error) };
         // Closing with input unread resets the connection, and the peer may lose the reason.
         let farewell = async {
-            writer.write_all(&frame(&[&header.to_bytes()])).await?;
+            writer.write_all(&fatal_frame(error)).await?;
             writer.shutdown().await?;
             tokio::io::copy(&mut reader, &mut tokio::io::sink()).await
         };
         timeout(Duration::from_secs(1), farewell).await.ok();
-    }
-
-    async fn authenticate(
-        &self,
-        stream: &mut handshake::Stream,
-        host: IpAddr,
-    ) -> Result<Caller, Fault> {
-        let count = |change: isize| {
-            let mut handshakes = self.handshakes.lock().unwrap_or_else(PoisonError::into_inner);
-            let count = handshakes.remove(&host).unwrap_or(0).saturating_add_signed(change);
-            handshakes.extend((count > 0).then_some((host, count)));
-            count
-        };
-        let outcome = if count(1) > MAX_HANDSHAKES_PER_HOST {
-            Err(Fault::Io(std::io::Error::other("too many handshakes from one host")))
-        } else {
-            in_time(HANDSHAKE_TIME, handshake::accept(stream, &*self.policy)).await
-        };
-        count(-1);
-        outcome
     }
 
     async fn read_calls(
@@ -205,6 +184,10 @@ async fn in_time<T, E: Into<Fault>>(
     step: impl Future<Output = Result<T, E>>,
 ) -> Result<T, Fault> {
     timeout(limit, step).await.map_err(|elapsed| Fault::Io(elapsed.into()))?.map_err(Into::into)
+}
+
+fn fatal_frame(error: RpcError) -> Vec<u8> {
+    frame(&[&ReplyHeader { call: NO_CALL, status: Status::Fatal(error) }.to_bytes()])
 }
 
 fn reply_frame(call: i32, result: RpcResult<Vec<u8>>) -> Vec<u8> {

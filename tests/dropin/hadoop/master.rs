@@ -6,24 +6,18 @@ use std::path::{Path, PathBuf};
 use keddah::internals::model::*;
 use keddah::internals::wire::*;
 use keddah_test_support::hadoop::Site;
-use keddah_test_support::{User, wait_for, wait_until};
+pub use keddah_test_support::shell;
+use keddah_test_support::{Unmanaged, User, wait_for, wait_until};
 use tokio::runtime::Runtime;
 
 pub struct Master {
     pub application: ApplicationId,
     runtime: Runtime,
-    client: ApplicationClient,
-    scheduler: MasterClient,
-    response_id: i32,
+    session: Unmanaged,
     last_request_id: i64,
-    nm_tokens: BTreeMap<NodeId, Token>,
     allocated: Vec<Container>,
     updated: Vec<Container>,
     completed: BTreeMap<ContainerId, ContainerStatus>,
-}
-
-pub fn shell(command: &str) -> LaunchContext {
-    LaunchContext { commands: vec![command.to_owned()], ..LaunchContext::default() }
 }
 
 pub fn small() -> Resource {
@@ -42,12 +36,6 @@ pub fn wait_for_text(file: &Path, text: &str) {
     });
 }
 
-fn channel(site: &Site, port: &str, login: Login) -> Channel {
-    let key = format!("yarn.resourcemanager.{port}");
-    let keys = [format!("{key}.rm0"), format!("{key}.rm1"), key];
-    Channel::new(keys.iter().filter_map(|key| site.find(key)).map(str::to_owned).collect(), login)
-}
-
 impl Master {
     pub fn start(site: &Site) -> Self {
         Self::start_with(site, |_| {})
@@ -55,52 +43,20 @@ impl Master {
 
     pub fn start_with(site: &Site, adjust: impl FnOnce(&mut Submission)) -> Self {
         let runtime = Runtime::new().unwrap();
-        let login = Login { user: User::ordinary().name, token: None };
-        let client = ApplicationClient(channel(site, "address", login));
-        let application = runtime.block_on(client.new_application(&())).unwrap().id;
-        let mut submission = Submission::new(application, LaunchContext::default(), small());
-        submission.unmanaged = true;
-        adjust(&mut submission);
-        runtime.block_on(client.submit(&submission)).unwrap();
-        let token = wait_for("the ApplicationMaster's token", || {
-            runtime.block_on(client.application_report(&application)).unwrap().am_token
-        });
-        let scheduler = MasterClient(channel(site, "scheduler.address", Login::with_token(token)));
-        let mut master = Self {
-            application,
+        let session = runtime.block_on(Unmanaged::start(site, &User::ordinary(), adjust));
+        Self {
+            application: session.application,
             runtime,
-            client,
-            scheduler,
-            response_id: 0,
+            session,
             last_request_id: 0,
-            nm_tokens: BTreeMap::new(),
             allocated: Vec::new(),
             updated: Vec::new(),
             completed: BTreeMap::new(),
-        };
-        master.register();
-        master
+        }
     }
 
-    fn register(&mut self) {
-        let request = RegisterMaster { host: "localhost".into(), ..RegisterMaster::default() };
-        let registered = self.runtime.block_on(self.scheduler.register_master(&request)).unwrap();
-        self.nm_tokens.extend(registered.previous_nm_tokens);
-        self.response_id = 0;
-    }
-
-    fn exchange(&mut self, mut request: AllocateRequest) {
-        let reply = wait_for("an answer from the scheduler", || {
-            request.response_id = self.response_id;
-            match self.runtime.block_on(self.scheduler.allocate(&request)) {
-                Ok(reply) => return Some(reply),
-                Err(error) if error.class == ErrorClass::MasterNotRegistered => self.register(),
-                Err(error) => assert!(error.is_passing(), "{error}"),
-            }
-            None
-        });
-        self.response_id = reply.response_id;
-        self.nm_tokens.extend(reply.nm_tokens);
+    fn exchange(&mut self, request: AllocateRequest) {
+        let reply = self.runtime.block_on(self.session.allocate(request));
         self.allocated.extend(reply.allocated);
         self.updated.extend(reply.updated.into_iter().map(|update| update.container));
         self.completed.extend(reply.completed.into_iter().map(|status| (status.id, status)));
@@ -136,8 +92,7 @@ impl Master {
     }
 
     fn node(&self, container: &Container) -> ContainerManagementClient {
-        let login = Login::with_token(self.nm_tokens[&container.node].clone());
-        ContainerManagementClient(Channel::new(vec![container.node.to_string()], login))
+        self.session.node(&container.node)
     }
 
     pub fn launch(&self, container: &Container, context: LaunchContext) -> RpcResult<()> {
@@ -207,15 +162,10 @@ impl Master {
     }
 
     pub fn report(&self) -> ApplicationReport {
-        self.runtime.block_on(self.client.application_report(&self.application)).unwrap()
+        self.runtime.block_on(self.session.client.application_report(&self.application)).unwrap()
     }
 
     pub fn finish(&self) {
-        let (diagnostics, tracking_url) = (String::new(), String::new());
-        let request =
-            FinishMaster { diagnostics, tracking_url, final_status: FinalStatus::Succeeded };
-        wait_until("the application has ended", || {
-            self.runtime.block_on(self.scheduler.finish_master(&request)).unwrap()
-        });
+        self.runtime.block_on(self.session.finish());
     }
 }

@@ -28,3 +28,13 @@ pub fn processes_in(directory: &Path) -> Vec<i32> {
         .filter_map(|entry| entry.file_name().to_str()?.parse().ok());
     pids.filter(is_inside).collect()
 }
+
+/// Children, their children and so on.
+pub fn descendants(pid: u32) -> Vec<u32> {
+    let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
+    let listed =
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
+    let listed = listed.collect::<Vec<_>>().join(" ");
+    let children = listed.split_whitespace().map(|child| child.parse().unwrap());
+    children.flat_map(|child| [child].into_iter().chain(descendants(child))).collect()
+}

@@ -1,12 +1,18 @@
 //! Starts real keddah processes, and their peers, for the test stages.
 
 mod cluster;
+mod disk;
+mod fake_rm;
 pub mod hadoop;
 mod leaks;
+mod master;
 mod process;
 mod scratch;
 
 pub use cluster::Cluster;
-pub use leaks::{cgroups_under, processes_in};
+pub use disk::SmallDisk;
+pub use fake_rm::{FakeRm, Heard, RM_IDENTIFIER};
+pub use leaks::{cgroups_under, descendants, processes_in};
+pub use master::{Outcome, Unmanaged, local_file, shell};
 pub use process::{Daemon, Finished, RunToEnd, free_port, wait_for, wait_until};
 pub use scratch::{Scratch, User, is_root};

@@ -71,7 +71,7 @@ fn take_varint(input: &mut impl Read) -> io::Result<i64> {
 
 #[cfg(test)]
 mod tests {
-    use std::io::{Cursor, Write};
+    use std::io::Cursor;
 
     use proptest::prelude::*;
 

@@ -103,7 +103,10 @@ impl Client {
     fn java_arguments(&self, class: &str) -> Vec<String> {
         let (conf_dir, home, scratch) = (self.conf_dir(), hadoop_home(), self.scratch.path());
         let path = format!("{}:{}:{}", conf_dir.display(), home.display(), jars());
-        let options = FAST_JVM.split_whitespace().chain(["-Xms64m", "-Xmx512m", "-cp", &path]);
+        // Benchmarks replace these, which would slow Hadoop down.
+        let options = std::env::var("KEDDAH_TEST_JVM_OPTIONS")
+            .unwrap_or_else(|_| format!("{FAST_JVM} -Xms64m -Xmx512m"));
+        let options = options.split_whitespace().chain(["-cp", &path]);
         let directories = ["java.io.tmpdir", "hadoop.log.dir", "yarn.log.dir"]
             .map(|property| format!("-D{property}={}", scratch.display()));
         let class = format!("org.apache.hadoop.{class}");

@@ -61,7 +61,12 @@ impl Site {
     pub fn write(&self, directory: &Path) {
         fs::create_dir_all(directory).unwrap();
         let mut files = BTreeMap::from([("core-site.xml", String::new())]);
+        let mut log4j = LOG4J.to_owned();
         for (key, value) in &self.0 {
+            if key.starts_with("log4j.") {
+                writeln!(log4j, "{key}={value}").unwrap();
+                continue;
+            }
             let value = value.replace('&', "&amp;").replace('<', "&lt;");
             let file = files.entry(file_of(key)).or_default();
             writeln!(file, "<property><name>{key}</name><value>{value}</value></property>")
@@ -71,7 +76,7 @@ impl Site {
             let text = format!("<configuration>\n{properties}</configuration>\n");
             fs::write(directory.join(name), text).unwrap();
         }
-        fs::write(directory.join("log4j.properties"), LOG4J).unwrap();
+        fs::write(directory.join("log4j.properties"), log4j).unwrap();
     }
 }
 

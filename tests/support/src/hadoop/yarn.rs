@@ -109,6 +109,10 @@ impl StockRm {
             .unwrap_or_default()
     }
 
+    pub fn pid(&self) -> u32 {
+        self.servers[self.active].daemon.pid()
+    }
+
     pub fn log(&self) -> String {
         self.servers[self.active].daemon.log()
     }

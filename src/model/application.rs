@@ -111,6 +111,16 @@ pub struct ApplicationUsage {
     pub cluster_percent: f32,
     pub preempted_memory_mb_seconds: u64,
     pub preempted_vcore_seconds: u64,
+    /// Not in Hadoop's message; only its REST replies have it.
+    pub preemptions: Preemptions,
+}
+
+/// The containers that an application has lost to preemption.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Preemptions {
+    pub masters: u64,
+    pub tasks: u64,
+    pub size: Resource,
 }
 
 /// Instants that have not come yet are 0.

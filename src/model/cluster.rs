@@ -148,6 +148,25 @@ pub struct QueueDetail {
     pub waiting_applications: u64,
     pub used_by_user: BTreeMap<String, Resource>,
     pub children: Vec<QueueDetail>,
+    /// A stock ResourceManager does not tell them.
+    pub rules: Option<QueueRules>,
+}
+
+/// A queue's settings. `None` is no limit.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct QueueRules {
+    pub is_fair: bool,
+    pub is_preemptable: bool,
+    pub labels: Option<Vec<String>>,
+    pub minimum_user_share: f64,
+    pub user_limit_factor: Option<f64>,
+    pub master_share: Option<f64>,
+    pub max_applications: u64,
+    pub max_running_applications: Option<u64>,
+    pub max_allocation: Resource,
+    pub default_priority: i32,
+    pub default_lifetime: Option<Millis>,
+    pub max_lifetime: Option<Millis>,
 }
 
 impl QueueDetail {
@@ -165,6 +184,8 @@ pub struct ClusterOverview {
     pub started_at: Millis,
     /// Of the nodes that take work.
     pub capacity: Resource,
+    /// What all containers really use.
+    pub utilization: Utilization,
     pub nodes: NodeCounts,
     pub applications_submitted: u64,
     pub applications_completed: u64,

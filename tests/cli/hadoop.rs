@@ -1,1 +1,43 @@
+//! The commands that need only Hadoop's protocols, against a stock ResourceManager.
 
+use keddah_test_support::hadoop::{OurNm, Site, StockRm};
+use keddah_test_support::wait_until;
+
+use crate::*;
+
+#[test]
+#[ignore = "hadoop stage"]
+fn the_commands_work_against_a_stock_resourcemanager() {
+    let rm = StockRm::start(&Site::new());
+    let node = OurNm::start(rm.site());
+    let keddah = |arguments: &[&str]| {
+        let mut command = rm.admin.scratch.keddah(arguments);
+        command.env("HADOOP_CONF_DIR", rm.admin.conf_dir());
+        command
+    };
+    let show = |arguments: &[&str]| stdout_of(&mut keddah(arguments));
+    wait_until("the node is listed", || show(&["node", "list"]).contains("RUNNING"));
+    assert_has(&show(&["node", "list"]), &[&node.id]);
+
+    let id = show(&script("--detach --name patient", "echo waiting; sleep 600")).trim().to_owned();
+    wait_until("the task has written", || {
+        keddah(&["logs", &id]).run().stdout.contains("waiting\n")
+    });
+    assert_has(&show(&["app", "list"]), &[&id, "patient", "RUNNING"]);
+    assert_has(&show(&["queue", "list"]), &["default"]);
+    assert_has(&show(&["top", "--once"]), &[&node.id, "default"]);
+    assert_eq!(
+        keddah(&["app", "status", &id, "--json"]).run().json()["containers"][0]["node"],
+        node.id
+    );
+    show(&["app", "kill", &id]);
+    assert_eq!(keddah(&["app", "why", &id, "--json"]).run().json()["layer"], "killed");
+
+    let hog = keddah(&script("--json --memory 64m", HOG)).run().expect_code(137).json();
+    assert_eq!(exit_codes(&hog), [-104]);
+    let why = show(&["app", "why", hog["application_id"].as_str().unwrap()]);
+    assert_has(&why, &["the job itself", "memory limit", "about to eat"]);
+
+    let refused = keddah(&["node", "drain", &node.id]).run().expect_code(1);
+    assert_has(&refused.stderr, &["refreshNodes"]);
+}

@@ -45,7 +45,7 @@ async fn yarn_shows_and_changes_applications_with_a_token() {
     as_ann(format!("application -appId {id} -updateLifetime 3600"));
     assert_says(
         as_ann(format!("application -status {id}")),
-        &["Queue : b", "Application Priority : 7", "RemainingTime : 35"],
+        &["Queue : root.b", "Application Priority : 7", "RemainingTime : 35"],
     );
     as_ann(format!("application -kill {id}"));
     assert_says(ann.application_report(&id).await.unwrap().diagnostics, &["killed by user ann"]);

@@ -9,6 +9,7 @@ use crate::model::{
     ExecutionType, ExitCode, Millis, NmTokenId, NodeId, SignalCommand, SignalRequest, Token,
 };
 use crate::rm::acl::Principal;
+use crate::rm::amount::Amount;
 use crate::rm::scheduler::{Grant, Purpose};
 use crate::wire::{ErrorClass, RpcResult, tokens};
 
@@ -257,6 +258,9 @@ impl Cluster {
         application.record.consumed.add(&container.resource, held_for);
         if code == ExitCode::PREEMPTED {
             application.record.preempted.add(&container.resource, held_for);
+            let lost = &mut application.record.preemptions;
+            lost.size.grow(&container.resource);
+            *if is_master { &mut lost.masters } else { &mut lost.tasks } += 1;
         }
         if let Some(node) = self.nodes.get_mut(&container.node) {
             node.containers.remove(&id);

@@ -118,7 +118,7 @@ impl Cluster {
             view_acl: application.record.submission.master.view_acl.clone(),
             modify_acl: application.record.submission.master.modify_acl.clone(),
             previous_containers,
-            queue: self.queue_name(application),
+            queue: application.record.submission.queue.clone(),
             previous_nm_tokens,
             schedules_vcores: self.scheduler.tree().calculator == Calculator::Dominant,
             custom_resource_types: self.resource_types(),

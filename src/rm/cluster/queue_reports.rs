@@ -6,10 +6,11 @@ use super::Cluster;
 use super::nodes::Node;
 use crate::model::{
     ClusterOverview, NodeCounts, NodeReport, NodeState, QueueDetail, QueueInfo, QueueQuery,
-    QueueRight, QueueRights, QueueState, QueueStatistics, Resource,
+    QueueRight, QueueRights, QueueRules, QueueState, QueueStatistics, Resource, Utilization,
 };
 use crate::rm::acl::Principal;
 use crate::rm::amount::Amount;
+use crate::rm::scheduler::Order;
 use crate::rm::scheduler::{QueueIndex, ROOT};
 
 impl Cluster {
@@ -76,6 +77,36 @@ impl Cluster {
         }
     }
 
+    fn queue_rules(&self, queue: QueueIndex) -> QueueRules {
+        let (tree, settings) = (self.scheduler.tree(), &self.scheduler.tree()[queue]);
+        let most = tree.lineage(queue).map(|queue| tree[queue].max_applications).min();
+        QueueRules {
+            is_fair: settings.order == Order::Fair,
+            is_preemptable: settings.preemptable && self.policy.preemption.is_some(),
+            labels: settings.labels.clone().map(Vec::from_iter),
+            minimum_user_share: settings.minimum_user_share,
+            user_limit_factor: settings.user_limit_factor,
+            master_share: settings.master_share,
+            max_applications: most.unwrap_or_default() as u64,
+            max_running_applications: settings.max_running.map(|most| most as u64),
+            max_allocation: self.maximum_allocation(Some(queue)),
+            default_priority: settings.default_priority,
+            default_lifetime: settings.default_lifetime,
+            max_lifetime: settings.max_lifetime,
+        }
+    }
+
+    fn utilization(&self) -> Utilization {
+        let present = self.nodes.values().filter(|node| node.record.gone.is_none());
+        present.map(|node| node.containers_utilization).fold(Utilization::default(), |all, one| {
+            Utilization {
+                physical_mb: all.physical_mb.saturating_add(one.physical_mb),
+                virtual_mb: all.virtual_mb.saturating_add(one.virtual_mb),
+                cpu: all.cpu + one.cpu,
+            }
+        })
+    }
+
     fn queue_detail(&self, queue: QueueIndex) -> QueueDetail {
         let (settings, census) = (&self.scheduler.tree()[queue], self.scheduler.census(queue));
         let mut detail = QueueDetail {
@@ -84,6 +115,7 @@ impl Cluster {
             running_applications: census.running as u64,
             waiting_applications: (census.applications - census.running) as u64,
             children: settings.children.iter().map(|child| self.queue_detail(*child)).collect(),
+            rules: Some(self.queue_rules(queue)),
             ..QueueDetail::default()
         };
         let mut waiting = BTreeSet::new();
@@ -128,6 +160,7 @@ impl Cluster {
             id: self.record.started_at,
             started_at: self.record.started_at,
             capacity: self.scheduler.total(),
+            utilization: self.utilization(),
             nodes: self.node_counts(),
             applications_submitted: self.counters.submitted,
             applications_completed: self.counters.finished,

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use crate::model::{
     ApplicationId, ApplicationState, AttemptId, AttemptState, ContainerId, ContainerUsage,
     ExitCode, FinalStatus, LaunchContext, LaunchSummary, LogAggregationStatus, Millis, NodeId,
-    NodeState, Resource, Submission, TimelineEvent, Token,
+    NodeState, Preemptions, Resource, Submission, TimelineEvent, Token,
 };
 use crate::rm::signing::SigningKeys;
 
@@ -59,6 +59,7 @@ pub struct ApplicationRecord {
     /// By containers that have ended.
     pub consumed: Consumption,
     pub preempted: Consumption,
+    pub preemptions: Preemptions,
     /// Once every node has finished with the logs.
     pub log_outcome: Option<LogAggregationStatus>,
 }

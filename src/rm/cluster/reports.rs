@@ -34,11 +34,6 @@ impl Cluster {
         })
     }
 
-    pub(super) fn queue_name(&self, application: &Application) -> String {
-        let (tree, path) = (self.scheduler.tree(), &application.record.submission.queue);
-        tree.find(path).map_or(&**path, |queue| tree.short_name(queue)).to_owned()
-    }
-
     fn tracking_url(&self, id: ApplicationId) -> String {
         format!("http://{}/proxy/{id}/", self.policy.web_address)
     }
@@ -105,6 +100,7 @@ impl Cluster {
             queue_percent: percent_of(&guarantee),
             cluster_percent: percent_of(&self.scheduler.total()),
             preempted_memory_mb_seconds: record.preempted.memory_mb_ms / 1000,
+            preemptions: record.preemptions.clone(),
             preempted_vcore_seconds: record.preempted.vcore_ms / 1000,
             used,
             reserved,
@@ -119,7 +115,7 @@ impl Cluster {
         ApplicationReport {
             id: submission.id,
             user: record.user.clone(),
-            queue: self.queue_name(application),
+            queue: application.record.submission.queue.clone(),
             name: submission.name.clone(),
             master_host: "N/A".to_owned(),
             master_rpc_port: -1,
@@ -192,9 +188,8 @@ impl Cluster {
         filter: &ApplicationFilter,
     ) -> Vec<ApplicationReport> {
         let tree = self.scheduler.tree();
-        let short = |name: &String| {
-            tree.find(name).map_or(&**name, |queue| tree.short_name(queue)).to_owned()
-        };
+        let short =
+            |name: &String| tree.find(name).map_or(&**name, |queue| &tree[queue].path).to_owned();
         let filter = ApplicationFilter {
             queues: filter.queues.iter().map(short).collect(),
             ..filter.clone()

@@ -153,6 +153,7 @@ impl Cluster {
             timeline: Vec::new(),
             consumed: Default::default(),
             preempted: Default::default(),
+            preemptions: Default::default(),
             log_outcome: None,
         };
         let path = record.submission.queue.clone();

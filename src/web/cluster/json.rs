@@ -14,13 +14,23 @@ fn merged(mut object: Value, more: Value) -> Value {
 pub fn resource(resource: &Resource) -> Value {
     let custom = resource.custom.iter().map(|(name, count)| (name.as_str(), "", *count));
     let types = [("memory-mb", "Mi", resource.memory_mb), ("vcores", "", resource.vcores.into())];
-    let entry = |(name, units, value)| json!({"name": name, "units": units, "value": value, "resourceType": "COUNTABLE", "attributes": {}});
+    let entry = |(name, units, value)| {
+        json!({
+            "name": name, "units": units, "value": value, "resourceType": "COUNTABLE",
+            "attributes": {}, "minimumAllocation": 0, "maximumAllocation": i64::MAX,
+        })
+    };
     let types: Vec<_> = types.into_iter().chain(custom).map(entry).collect();
     json!({
         "memory": resource.memory_mb,
         "vCores": resource.vcores,
         "resourceInformations": {"resourceInformation": types},
     })
+}
+
+/// As Hadoop writes a Java map.
+fn by_type(memory: u64, vcores: u64) -> Value {
+    json!({"entry": [{"key": "memory-mb", "value": memory}, {"key": "vcores", "value": vcores}]})
 }
 
 fn percent(part: u64, whole: u64) -> f64 {
@@ -52,7 +62,7 @@ pub fn cluster_info(cluster: &ClusterOverview) -> Value {
 }
 
 pub fn cluster_metrics(cluster: &ClusterOverview) -> Value {
-    let ClusterOverview { capacity, nodes, root_queue: all, .. } = cluster;
+    let ClusterOverview { capacity, utilization, nodes, root_queue: all, .. } = cluster;
     let applications = json!({
         "appsSubmitted": cluster.applications_submitted,
         "appsCompleted": cluster.applications_completed,
@@ -75,6 +85,11 @@ pub fn cluster_metrics(cluster: &ClusterOverview) -> Value {
         "allocatedVirtualCores": all.used.vcores,
         "pendingVirtualCores": all.pending.vcores,
         "totalVirtualCores": capacity.vcores,
+        "utilizedMB": utilization.physical_mb,
+        "utilizedVirtualCores": utilization.cpu.round() as u64,
+        "utilizedMBPercent": percent(utilization.physical_mb.into(), capacity.memory_mb) as u64,
+        "utilizedVirtualCoresPercent": percent(utilization.cpu.round() as u64, capacity.vcores.into()) as u64,
+        "crossPartitionMetricsAvailable": true,
         "totalUsedResourcesAcrossPartition": resource(&all.used),
         "totalClusterResourcesAcrossPartition": resource(capacity),
         "totalReservedResourcesAcrossPartition": resource(&all.reserved),
@@ -119,6 +134,7 @@ fn queue(detail: &QueueDetail, parent: &Resource, cluster: &Resource) -> Value {
         "allocatedContainers": detail.containers,
         "reservedContainers": detail.reserved_containers,
         "pendingContainers": detail.pending_containers,
+        "queueType": if detail.children.is_empty() { "leaf" } else { "parent" },
     });
     if !detail.children.is_empty() {
         let children = detail.children.iter();
@@ -136,7 +152,28 @@ fn queue(detail: &QueueDetail, parent: &Resource, cluster: &Resource) -> Value {
         "usedAMResource": resource(&detail.used_by_masters),
         "users": {"user": users},
     });
-    merged(common, leaf)
+    detail.rules.iter().map(queue_rules).fold(merged(common, leaf), merged)
+}
+
+fn queue_rules(rules: &QueueRules) -> Value {
+    let seconds = |lifetime: Option<Millis>| lifetime.map_or(-1, |millis| millis / 1000);
+    let java_int = |count: u64| count.min(i32::MAX as u64);
+    json!({
+        "orderingPolicyInfo": if rules.is_fair { "fair" } else { "fifo" },
+        "preemptionDisabled": !rules.is_preemptable,
+        "intraQueuePreemptionDisabled": true,
+        "nodeLabels": rules.labels.clone().unwrap_or_else(|| vec!["*".to_owned()]),
+        "userLimit": rules.minimum_user_share * 100.0,
+        "userLimitFactor": rules.user_limit_factor.unwrap_or(-1.0),
+        "configuredMaxAMResourceLimit": rules.master_share.unwrap_or(1.0),
+        "maxApplications": java_int(rules.max_applications),
+        "maxApplicationsPerUser": java_int(rules.max_applications),
+        "maxParallelApps": java_int(rules.max_running_applications.unwrap_or(u64::MAX)),
+        "maximumAllocation": resource(&rules.max_allocation),
+        "defaultPriority": rules.default_priority,
+        "defaultApplicationLifetime": seconds(rules.default_lifetime),
+        "maxApplicationLifetime": seconds(rules.max_lifetime),
+    })
 }
 
 pub fn application(report: &ApplicationReport, master: Option<&ContainerReport>) -> Value {
@@ -186,6 +223,11 @@ pub fn application(report: &ApplicationReport, master: Option<&ContainerReport>)
         "vcoreSeconds": usage.vcore_seconds,
         "queueUsagePercentage": usage.queue_percent,
         "clusterUsagePercentage": usage.cluster_percent,
+        "resourceSecondsMap": by_type(usage.memory_mb_seconds, usage.vcore_seconds),
+        "numAMContainerPreempted": usage.preemptions.masters,
+        "numNonAMContainerPreempted": usage.preemptions.tasks,
+        "preemptedResourceMB": usage.preemptions.size.memory_mb,
+        "preemptedResourceVCores": usage.preemptions.size.vcores,
         "preemptedMemorySeconds": usage.preempted_memory_mb_seconds,
         "preemptedVcoreSeconds": usage.preempted_vcore_seconds,
     });
@@ -222,6 +264,7 @@ pub fn container(report: &ContainerReport) -> Value {
         "containerId": report.id,
         "allocatedMB": report.resource.memory_mb,
         "allocatedVCores": report.resource.vcores,
+        "allocatedResources": by_type(report.resource.memory_mb, report.resource.vcores.into()),
         "assignedNodeId": report.node,
         "priority": report.priority,
         "startedTime": report.created_at,
@@ -255,6 +298,11 @@ pub fn node(report: &NodeReport) -> Value {
         "usedVirtualCores": used.vcores,
         "availableVirtualCores": i64::from(capacity.vcores) - i64::from(used.vcores),
         "nodeLabels": report.labels,
+        // Our scheduler grants no opportunistic containers.
+        "numRunningOpportContainers": 0,
+        "usedMemoryOpportGB": 0,
+        "usedVirtualCoresOpport": 0,
+        "numQueuedContainers": 0,
         "usedResource": resource(used),
         "availableResource": resource(&Resource::new(free_mb, capacity.vcores.saturating_sub(used.vcores))),
         "totalResource": resource(capacity),

@@ -77,6 +77,7 @@ impl Message for ApplicationUsage {
             cluster_percent: fields.get(9)?,
             preempted_memory_mb_seconds: fields.get(10)?,
             preempted_vcore_seconds: fields.get(11)?,
+            preemptions: Preemptions::default(),
         })
     }
 }

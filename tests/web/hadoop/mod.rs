@@ -1,3 +1,3 @@
 mod browser;
-// mod stock;
+mod stock;
 mod webdriver;

@@ -40,7 +40,10 @@ fn the_fifo_class_takes_any_queue_name_into_one_queue() {
     let mut bench =
         Bench::new(&format!("{HALVES} yarn.resourcemanager.scheduler.class={class}"), &[4096]);
     let id = bench.join("ann", "anything");
-    assert_eq!((bench.ask(id, &[tasks(9, 1024)]).len(), &*bench.report(id).queue), (4, "default"));
+    assert_eq!(
+        (bench.ask(id, &[tasks(9, 1024)]).len(), &*bench.report(id).queue),
+        (4, "root.default")
+    );
 }
 
 #[test]
@@ -120,7 +123,7 @@ fn mappings_place_applications_that_name_no_queue() {
     let mut bench = Bench::new(&format!("{HALVES} .queue-mappings=u:ann:b,u:%user:%user"), &[]);
     let ids = [("ann", "default"), ("ann", "a"), ("a", "default")]
         .map(|(name, queue)| bench.join(name, queue));
-    assert_eq!(ids.map(|id| bench.report(id).queue), ["b", "a", "a"]);
+    assert_eq!(ids.map(|id| bench.report(id).queue), ["root.b", "root.a", "root.a"]);
 }
 
 #[test]

@@ -119,6 +119,8 @@ fn preemption_warns_then_signals_then_kills_and_takes_only_what_was_borrowed() {
     let completed = bench.news(hog).completed;
     assert_eq!(Vec::from_iter(completed.iter().map(|it| it.exit_code.0)), [-102, -102]);
     assert_says(&completed[0].diagnostics, &["preempted", "root.b"]);
+    let lost = Preemptions { masters: 0, tasks: 2, size: Resource::new(2048, 2) };
+    assert_eq!(bench.report(hog).usage.preemptions, lost);
     bench.pass(60_000);
     assert_eq!(bench.held([hog, owed]), [2, 2]);
 }

@@ -11,6 +11,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
+from pathlib import Path
 
 MB = 1 << 20
 LIBC = ctypes.CDLL(None, use_errno=True)
@@ -83,7 +84,7 @@ def hog_in_thread(megabytes: str) -> None:
     """Ends the first thread, after which /proc/PID shows no memory."""
 
     def later() -> None:
-        while "VmSize" in open("/proc/self/status").read():
+        while "VmSize" in Path("/proc/self/status").read_text():
             time.sleep(0.01)
         hog(megabytes)
         os._exit(0)

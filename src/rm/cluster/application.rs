@@ -22,8 +22,9 @@ pub struct Session {
     pub resized: BTreeMap<ContainerId, UpdateKind>,
     pub changed_nodes: BTreeSet<NodeId>,
     pub has_new_warnings: bool,
-    /// The id of the key that signed the NM token it has for each node.
-    pub node_tokens: BTreeMap<NodeId, i32>,
+    /// The serial numbers of the nodes for which it has an NM token signed by `node_key`.
+    pub nodes_with_token: BTreeSet<u32>,
+    pub node_key: i32,
     pub master_key_sent: Option<i32>,
 }
 
@@ -37,8 +38,6 @@ pub struct Application {
     pub undelivered: BTreeSet<ContainerId>,
     /// Ended and delivered, oldest first.
     pub past: VecDeque<ContainerId>,
-    /// Those that hold something of it.
-    pub nodes: BTreeSet<NodeId>,
     pub logs: BTreeMap<NodeId, LogAggregationStatus>,
     /// Sizes that fit only as asked. Remembered, so that every row of an ask finds the same entry.
     pub unrounded: BTreeSet<Resource>,
@@ -60,7 +59,6 @@ impl Application {
             live: BTreeSet::new(),
             undelivered: BTreeSet::new(),
             past: VecDeque::new(),
-            nodes: BTreeSet::new(),
             logs: BTreeMap::new(),
             unrounded: BTreeSet::new(),
             session: None,

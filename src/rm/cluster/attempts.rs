@@ -301,9 +301,9 @@ impl Cluster {
             ApplicationState::Killed => (ExitCode::KILLED_BY_RM, "Its application was killed."),
             _ => (ExitCode::KILLED_AFTER_APPLICATION, "Its application has ended."),
         };
-        let (live, nodes) = (application.live.clone(), std::mem::take(&mut application.nodes));
+        let live = application.live.clone();
         live.into_iter().for_each(|container| self.stop_container(container, code, reason, 0));
-        nodes.iter().for_each(|node| self.order_application_cleanup(node, id));
+        self.order_application_cleanup(id);
         self.drop_undelivered(id);
         self.scheduler.remove_application(id);
         self.timers.cancel(&Timer::Master(id));

@@ -241,8 +241,8 @@ impl Cluster {
             if self.policy.aggregates_logs && application.record.log_outcome.is_none() {
                 application.logs.entry(node_id.clone()).or_insert(LogAggregationStatus::NotStarted);
             }
-            if !is_over && node.applications.insert(id) {
-                application.nodes.insert(node_id.clone());
+            if !is_over {
+                node.applications.insert(id);
             }
         }
         if is_over {

@@ -138,10 +138,13 @@ impl Cluster {
         else {
             return BTreeMap::new();
         };
-        let nodes = containers.iter().map(|container| &container.node);
-        let missing: Vec<_> = nodes
-            .filter(|node| session.node_tokens.insert((*node).clone(), key_id) != Some(key_id))
-            .collect();
+        if std::mem::replace(&mut session.node_key, key_id) != key_id {
+            session.nodes_with_token.clear();
+        }
+        let is_missing = |node: &&NodeId| {
+            self.nodes.get(*node).is_none_or(|node| session.nodes_with_token.insert(node.serial))
+        };
+        let missing: Vec<_> = containers.iter().map(|it| &it.node).filter(is_missing).collect();
         missing
             .into_iter()
             .map(|node| (node.clone(), self.node_token(attempt, &user, node)))

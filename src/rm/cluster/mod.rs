@@ -83,6 +83,7 @@ pub struct Cluster {
     /// The size of all launch contexts held.
     context_bytes: usize,
     nodes: BTreeMap<NodeId, Node>,
+    nodes_added: u32,
     user_tokens: BTreeMap<Vec<u8>, UserTokenRecord>,
     timers: Timers,
     counters: Counters,

@@ -33,6 +33,8 @@ pub struct Orders {
 
 pub struct Node {
     pub record: NodeRecord,
+    /// Stands for its id where each application keeps a set of nodes.
+    pub serial: u32,
     /// `None` until it has registered with this run.
     pub last_reply: Option<HeartbeatReply>,
     pub heard_at: Millis,
@@ -48,9 +50,10 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn new(record: NodeRecord, now: Millis) -> Self {
+    fn new(record: NodeRecord, serial: u32, now: Millis) -> Self {
         Self {
             record,
+            serial,
             last_reply: None,
             heard_at: now,
             health: NodeHealth { healthy: true, report: String::new(), checked_at: now },
@@ -90,9 +93,19 @@ impl Cluster {
         }
     }
 
-    pub(super) fn order_application_cleanup(&mut self, node: &NodeId, id: ApplicationId) {
-        self.nodes.get_mut(node).map(|node| node.applications.remove(&id));
-        self.order(node, |orders| orders.applications_to_clean_up.extend([id]));
+    pub(super) fn order_application_cleanup(&mut self, id: ApplicationId) {
+        let holders = self
+            .nodes
+            .values_mut()
+            .filter_map(|node| node.applications.remove(&id).then(|| node.record.id.clone()));
+        for node in holders.collect::<Vec<_>>() {
+            self.order(&node, |orders| orders.applications_to_clean_up.extend([id]));
+        }
+    }
+
+    pub(super) fn add_node(&mut self, record: NodeRecord) {
+        self.nodes_added = self.nodes_added.wrapping_add(1);
+        self.nodes.insert(record.id.clone(), Node::new(record, self.nodes_added, self.now));
     }
 
     /// Whether a heartbeat would now return something.
@@ -201,7 +214,9 @@ impl Cluster {
             gone: None,
             drain: self.nodes.get(id).and_then(|node| node.record.drain),
         };
-        self.nodes.entry(id.clone()).or_insert_with(|| Node::new(record.clone(), now));
+        if !self.nodes.contains_key(id) {
+            self.add_node(record.clone());
+        }
         self.change_node(id, |node| {
             (node.record, node.heard_at, node.orders) = (record, now, Orders::default());
             node.last_reply = Some(HeartbeatReply::default());
@@ -257,9 +272,7 @@ impl Cluster {
     pub(super) fn retire_node(&mut self, id: &NodeId, state: NodeState, reason: &str) {
         let Some(node) = self.nodes.get_mut(id) else { return };
         let (containers, strays) = (node.containers.clone(), std::mem::take(&mut node.strays));
-        for application in std::mem::take(&mut node.applications) {
-            self.applications.get_mut(&application).map(|application| application.nodes.remove(id));
-        }
+        node.applications.clear();
         (node.last_reply, node.orders) = (None, Orders::default());
         containers.into_iter().for_each(|container| self.on_container_lost(container, reason));
         strays.iter().for_each(|container| self.scheduler.release(container));

@@ -2,7 +2,6 @@
 
 use super::Cluster;
 use super::application::Application;
-use super::nodes::Node;
 use super::records::{ClusterRecord, ContainerRecord, Saved};
 use super::timers::Timer;
 use crate::model::{ApplicationId, ApplicationState, AttemptState, Decommission, Millis};
@@ -42,6 +41,7 @@ impl Cluster {
             history: Default::default(),
             context_bytes: 0,
             nodes: Default::default(),
+            nodes_added: 0,
             user_tokens: Default::default(),
             timers: Default::default(),
             counters: Default::default(),
@@ -66,7 +66,7 @@ impl Cluster {
                     self.timers.set(Timer::Node(id.clone()), self.now + self.policy.node_expiry)
                 }
             }
-            self.nodes.insert(id.clone(), Node::new(record, self.now));
+            self.add_node(record);
             self.change_node(&id, |_| ());
         }
         let mut records: Vec<_> = saved.applications.into_values().collect();

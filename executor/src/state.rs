@@ -39,6 +39,12 @@ pub fn own_directory(path: &Path, mode: u32) -> Result<Directory> {
     Ok(directory)
 }
 
+fn lock_patiently(file: &File) -> bool {
+    let waits = std::iter::repeat_n(Duration::from_millis(5), 600);
+    waits.take_while(|_| file.try_lock().is_err()).for_each(std::thread::sleep);
+    file.try_lock().is_ok()
+}
+
 pub struct State {
     pub directory: Directory,
 }
@@ -59,9 +65,7 @@ impl State {
         let mut file =
             File::options().read(true).append(true).create(true).open(self.path("format"))?;
         // The executor of a NodeManager that was just killed takes a moment to notice.
-        let waits = std::iter::repeat_n(Duration::from_millis(10), 300);
-        waits.take_while(|_| file.try_lock().is_err()).for_each(std::thread::sleep);
-        ensure!(file.try_lock().is_ok(), "another keddah is using {shown}");
+        ensure!(lock_patiently(&file), "another keddah is using {shown}");
         match fs::read_to_string(self.path("format"))?.trim() {
             "" => writeln!(file, "{FORMAT}")?,
             found if found.parse() == Ok(FORMAT) => {}
@@ -100,7 +104,8 @@ impl State {
 
     pub fn forget(&self, name: &ContainerName) -> Result<()> {
         let Some(slot) = self.slot(name)? else { return Ok(()) };
-        ensure!(slot.try_hold() || slot.record()?.is_some(), "{name} is still running");
+        // A monitor tidies up after it has reported, and must be gone before the name is used again.
+        ensure!(lock_patiently(&slot.directory), "{name} is still running");
         slot.remove_remains()?;
         Ok(fs::remove_dir_all(self.path(name))?)
     }

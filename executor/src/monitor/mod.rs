@@ -39,16 +39,17 @@ impl Monitor<'_> {
         self.slot.mark_started(&cgroup)?;
         let record = self.launch_and_supervise(&cgroup, &mut client, script, credentials);
         let record = record.unwrap_or_else(|error| End::SetupFailed(format!("{error:#}")).into());
-        // A cgroup with survivors is tried again when the container is forgotten.
-        let _ = cgroup.destroy(Duration::from_millis(if record.survivors.is_empty() {
-            1000
-        } else {
-            0
-        }));
         // On a full disk, the NodeManager that is listening still learns the truth.
         let written = self.slot.write_record(&record);
+        let is_empty = record.survivors.is_empty();
         if let Some(client) = client {
             let _ = send(&client, &Reply::Exited(Box::new(record)));
+        }
+        // The end is known without waiting for the kernel to take the sandbox apart. A cgroup with
+        // survivors is tried again when the container is forgotten.
+        if is_empty {
+            let _ = cgroup.destroy(Duration::from_secs(1));
+            while nix::sys::wait::wait().is_ok() {}
         }
         written
     }

@@ -160,11 +160,15 @@ impl<'a> Supervisor<'a> {
     /// Returns whether any process of the container is left.
     fn reap(&mut self) -> bool {
         let mut reaped = Vec::new();
-        let children_remain = reap_ended(|child| reaped.push(child));
+        let mut children_remain = reap_ended(|child| reaped.push(child));
         while let Some(report) = self.spawned.reports.as_ref().and_then(Report::take) {
             match report {
                 Report::JobEnded(end) => self.job_ended(end),
                 Report::Killed(process) => self.note_size(process),
+                // Where no cgroup counts, the job's usage comes with the init's own status.
+                Report::Empty => {
+                    children_remain &= self.around.cgroup.enforcement == Enforcement::Poll;
+                }
             }
         }
         for child in reaped {

@@ -18,6 +18,8 @@ pub enum Report {
     JobEnded(End),
     /// A victim of SIGKILL, which may have been the OOM killer's.
     Killed(Process),
+    /// Only the init is left, and it is about to exit.
+    Empty,
 }
 
 impl Report {
@@ -44,6 +46,7 @@ pub fn run(job: Pid, reporter: &UnixDatagram) -> i32 {
             }
         });
         if !children_remain {
+            report(Report::Empty);
             return libc::EXIT_SUCCESS;
         }
         // A sender outside the namespace has no pid in it.

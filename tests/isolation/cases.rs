@@ -139,7 +139,7 @@ pub const CASES: &[Case] = &[
     case("poisoning its user's cache", "chmod u+w \"$CACHED\"", READ_ONLY),
     case("planting a file in its user's cache", "touch \"$USER_CACHE/planted\"", READ_ONLY),
     case("poisoning the public cache", "touch \"$NODE/local/filecache/planted\"", READ_ONLY).by(Control::ClusterOwner),
-    case("changing the cluster's configuration", "touch \"$CONF/yarn-site.xml\"", READ_ONLY).by(Control::ClusterOwner),
+    case("changing the cluster's configuration", "chmod u+w \"$CONF/yarn-site.xml\"", READ_ONLY).by(Control::ClusterOwner),
 
     // Our own parts
     case("forging an exit record", "touch \"$NODE/state/executor/$VICTIM_CONTAINER/partial\"", ABSENT).by(Control::ClusterOwner),

@@ -138,11 +138,13 @@ impl Driver {
             }
             None => return,
         };
-        let bytes = |hit: bool| {
-            leases.iter().filter(|lease| lease.was_hit() == hit).map(Lease::bytes).sum()
-        };
-        let hits = leases.iter().filter(|lease| lease.was_hit()).count() as u64;
-        let misses = leases.len() as u64 - hits;
+        // A resource with several link names counts once, and as a miss if any of them was.
+        let mut entries: Vec<&Lease> = leases.iter().collect();
+        entries.sort_by_key(|lease| (lease.path(), lease.was_hit()));
+        entries.dedup_by_key(|lease| lease.path().to_owned());
+        let those = |hit: bool| entries.iter().filter(move |lease| lease.was_hit() == hit);
+        let bytes = |hit: bool| those(hit).map(|lease| lease.bytes()).sum();
+        let (hits, misses) = (those(true).count() as u64, those(false).count() as u64);
         self.localization_counters =
             [bytes(false), bytes(true), misses, hits, began.elapsed().as_millis() as u64];
         node.metrics.localized(began.elapsed(), hits, misses);

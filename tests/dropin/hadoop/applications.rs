@@ -21,7 +21,9 @@ impl TwoNodes {
         let node_site = site.clone().set("yarn.nodemanager.resource.memory-mb", 2048);
         let compressing =
             node_site.clone().set("yarn.nodemanager.log-aggregation.compression-type", "gz");
-        let nodes = [rest.add_node(&node_site), rest.add_node(&compressing)];
+        // Spark reads shuffle files straight from disk when two nodes have one host name.
+        let second = rest.await_node(OurNm::start_as("localhost", &compressing));
+        let nodes = [rest.add_node(&node_site), second];
         let client = Client::new(User::ordinary(), &site.and(&jobs::job_site()));
         Self { nodes, hdfs, rest, client }
     }

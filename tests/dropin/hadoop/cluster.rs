@@ -46,7 +46,10 @@ impl Rest {
 
     /// Starts our NodeManager, and waits until it has registered.
     pub fn add_node(&self, site: &Site) -> OurNm {
-        let mut node = OurNm::start(site);
+        self.await_node(OurNm::start(site))
+    }
+
+    pub fn await_node(&self, mut node: OurNm) -> OurNm {
         let id = node.id.clone();
         node.daemon.wait_until("it has registered", |_| self.node(&id)["state"] == "RUNNING");
         node

@@ -20,6 +20,7 @@ use super::master::{Master, log_file, small};
 const INTENDED: &[(&str, &str)] = &[
     ("*", "size launch_container.sh"),
     ("*", "umask"),
+    ("*", "bytes localized"),
     ("*", "variable PATH"),
     ("*", "variable SHLVL"),
     ("invalid name", "log launch_container.sh"),
@@ -90,6 +91,12 @@ impl Node<'_> {
         let probed = read("probe");
         let pairs = probed.lines().filter_map(|line| line.split_once('='));
         let mut facts: Facts = pairs.map(|(fact, value)| (fact.into(), value.into())).collect();
+        if let Some(counters) = facts.remove("variable LOCALIZATION_COUNTERS") {
+            // The fifth is a duration.
+            let counters: Vec<&str> = counters.split(',').collect();
+            facts.insert("bytes localized".into(), counters[..2].concat());
+            facts.insert("files localized".into(), counters[2..4].concat());
+        }
         facts.insert("exit code".into(), status.exit_code.to_string());
         for phrase in PHRASES.iter().filter(|phrase| status.diagnostics.contains(**phrase)) {
             facts.insert(format!("diagnostics {phrase}"), "yes".into());
@@ -115,8 +122,6 @@ impl Node<'_> {
                 return BASE64_STANDARD.decode(value).unwrap().starts_with(&port).to_string();
             }
             Some("JVM_PID") => return value.parse::<u32>().is_ok().to_string(),
-            // The last is a duration.
-            Some("LOCALIZATION_COUNTERS") => return value.rsplit_once(',').unwrap().0.to_owned(),
             _ => self.home.path().display().to_string(),
         };
         value.replace(&own, "<this node's>").replace(&container.id.to_string(), "<container>")

@@ -55,8 +55,13 @@ pub struct OurNm {
 impl OurNm {
     /// Returns at once: the ResourceManager tells when the node has registered.
     pub fn start(settings: &Site) -> Self {
+        Self::start_as("127.0.0.1", settings)
+    }
+
+    /// `host` is a name for loopback.
+    pub fn start_as(host: &str, settings: &Site) -> Self {
         let (id, http_address, shuffle_port) =
-            (loopback_address(), loopback_address(), free_port());
+            (format!("{host}:{}", free_port()), loopback_address(), free_port());
         let home = Client::new(User::current(), &Site::new());
         let visible = format!("{},{}", test_cache().display(), home.conf_dir().display());
         let site = Site::new()

@@ -1,4 +1,4 @@
-//! Answers one request, in a process forked for it.
+//! Answers the requests of one connection, in a process forked for it.
 
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
@@ -27,55 +27,67 @@ pub struct Executor {
     pub namespace_fault: Option<String>,
 }
 
+enum Answer {
+    Reply(Reply),
+    /// By a monitor, which has ended.
+    Given,
+    /// The connection went to a monitor or a worker, or should be made again.
+    HangUp,
+}
+
 impl Executor {
+    /// A refusal ends the connection, since what follows it may not be the start of a request.
     pub fn serve(&self, connection: &UnixStream) {
-        let reply = self
-            .answer(connection)
-            .unwrap_or_else(|error| Some(Reply::Refused(format!("{error:#}"))));
-        if let Some(reply) = reply {
-            let _ = send(connection, &reply);
+        if let Err(error) = self.converse(connection) {
+            let _ = send(connection, &Reply::Refused(format!("{error:#}")));
         }
     }
 
-    /// `None` when the connection was given to a monitor or a worker, or should be made again.
-    fn answer(&self, connection: &UnixStream) -> Result<Option<Reply>> {
+    fn converse(&self, connection: &UnixStream) -> Result<()> {
         connection.set_read_timeout(Some(STALL))?;
         connection.set_write_timeout(Some(STALL))?;
         let state = State::open(&self.policy.state_dir)?;
-        let layout = Layout { policy: &self.policy };
-        let done = |()| Some(Reply::Done);
-        match receive(connection)? {
-            Request::Describe => Ok(Some(Reply::Node(self.facts()?))),
-            Request::Cap { memory_bytes, millicores } => {
-                self.cgroups.containers.cap(memory_bytes, millicores).map(done)
-            }
-            Request::Launch(launch) => self.launch(connection, &state, &launch),
-            Request::Attach(name) => match state.slot(&name)? {
-                Some(slot) => attach(connection, &slot, || Ok(Some(Reply::Unknown))),
-                None => Ok(Some(Reply::Unknown)),
-            },
-            Request::List => Ok(Some(Reply::Inventory(layout.inventory(state.containers()?)))),
-            Request::Forget(name) => state.forget(&name).map(done),
-            Request::Remove(removal) => layout.remove(&removal).map(done),
-            Request::Worker { task, scope } => {
-                worker::run(self, connection, task, &scope).map(|()| None)
+        loop {
+            match self.answer(connection, &state)? {
+                Answer::Reply(reply) => send(connection, &reply)?,
+                Answer::Given => {}
+                Answer::HangUp => return Ok(()),
             }
         }
     }
 
-    fn launch(
-        &self,
-        connection: &UnixStream,
-        state: &State,
-        launch: &Launch,
-    ) -> Result<Option<Reply>> {
+    fn answer(&self, connection: &UnixStream, state: &State) -> Result<Answer> {
+        let layout = Layout { policy: &self.policy };
+        let done = |()| Answer::Reply(Reply::Done);
+        match receive(connection)? {
+            Request::Describe => Ok(Answer::Reply(Reply::Node(self.facts()?))),
+            Request::Cap { memory_bytes, millicores } => {
+                self.cgroups.containers.cap(memory_bytes, millicores).map(done)
+            }
+            Request::Launch(launch) => self.launch(connection, state, &launch),
+            Request::Attach(name) => match state.slot(&name)? {
+                Some(slot) => attach(connection, &slot, || Ok(Answer::Reply(Reply::Unknown))),
+                None => Ok(Answer::Reply(Reply::Unknown)),
+            },
+            Request::List => {
+                Ok(Answer::Reply(Reply::Inventory(layout.inventory(state.containers()?))))
+            }
+            Request::Forget(name) => state.forget(&name).map(done),
+            Request::Remove(removal) => layout.remove(&removal).map(done),
+            Request::Worker { task, scope } => {
+                worker::run(self, connection, task, &scope).map(|()| Answer::HangUp)
+            }
+        }
+    }
+
+    fn launch(&self, connection: &UnixStream, state: &State, launch: &Launch) -> Result<Answer> {
         let (script, credentials) = (receive_bytes(connection)?, receive_bytes(connection)?);
         ensure!(launch.limits.processes > 0, "a container needs at least one process");
         let slot = state.make_slot(&launch.container)?;
         attach(connection, &slot, || {
             Monitor { executor: self, state, slot: &slot, launch }
                 .run(connection, script, credentials)
-                .map(|()| None)
+                .map(|kept| if kept { Answer::Given } else { Answer::HangUp })
         })
     }
 
@@ -112,15 +124,15 @@ impl Executor {
 fn attach(
     connection: &UnixStream,
     slot: &Slot,
-    never_launched: impl FnOnce() -> Result<Option<Reply>>,
-) -> Result<Option<Reply>> {
+    never_launched: impl FnOnce() -> Result<Answer>,
+) -> Result<Answer> {
     if !slot.try_hold() {
         // A monitor that is just starting or ending takes nothing, and the client asks again.
         let _ = slot.pass_to_monitor(connection);
-        return Ok(None);
+        return Ok(Answer::HangUp);
     }
     match slot.settle()? {
-        Some(record) => Ok(Some(Reply::Exited(Box::new(record)))),
+        Some(record) => Ok(Answer::Reply(Reply::Exited(Box::new(record)))),
         None => never_launched(),
     }
 }

@@ -84,7 +84,7 @@ pub fn run(
         confinement,
         host_network: true,
     };
-    let spawned = sandbox.spawn(&Worker { program, task, connection })?;
+    let (spawned, ()) = sandbox.spawn(&Worker { program, task, connection }, || Ok(()))?;
     let child =
         rustix::process::Pid::from_raw(spawned.child.as_raw()).context("a child has an id")?;
     let ended = pidfd_open(child, PidfdFlags::empty())?;

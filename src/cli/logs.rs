@@ -132,7 +132,8 @@ impl Printer {
                 _ if size == 0 => 0,
                 None => {
                     node.read(&name, None, |_, bytes| {
-                        std::future::ready(self.print(id, &name, &bytes))
+                        self.print(id, &name, &bytes);
+                        std::future::ready(())
                     })
                     .await?
                 }

@@ -71,7 +71,8 @@ impl Heartbeats {
                 Next::Register => self.register().await,
                 Next::Beat => self.beat().await,
                 Next::ShutDown(why) if *registered.borrow() => {
-                    return Ok(warn!("the ResourceManager told this node to shut down: {why}"));
+                    warn!("the ResourceManager told this node to shut down: {why}");
+                    return Ok(());
                 }
                 Next::ShutDown(why) => bail!("the ResourceManager refused this node: {why}"),
             };

@@ -61,8 +61,21 @@ pub async fn recover(node: &Arc<Node>, previous: &Identity) -> Result<()> {
     ));
     node.persist(changes)?;
 
+    {
+        let mut registry = node.registry();
+        (registry.keys, registry.spent) = (keys, spent);
+    }
+    resume(node, applications, containers);
+    clear_strays(node, inventory).await;
+    Ok(())
+}
+
+fn resume(
+    node: &Arc<Node>,
+    applications: Vec<Application>,
+    mut containers: Vec<(Record, LaunchContext)>,
+) {
     let mut registry = node.registry();
-    (registry.keys, registry.spent) = (keys, spent);
     containers.sort_by_key(|(record, _)| record.life.finished_at);
     registry.applications =
         applications.into_iter().map(|application| (application.id, application)).collect();
@@ -86,9 +99,6 @@ pub async fn recover(node: &Arc<Node>, previous: &Identity) -> Result<()> {
     {
         node.spawn(node.clone().finish_ending(application.id));
     }
-    drop(registry);
-    clear_strays(node, inventory).await;
-    Ok(())
 }
 
 async fn clear_strays(node: &Arc<Node>, inventory: Inventory) {

@@ -14,7 +14,7 @@ mod s3;
 mod settings;
 mod source;
 
-pub use destination::{Destination, Upload, digest_in_path, upload};
+pub use destination::{Destination, digest_in_path, upload};
 pub use error::{Cause, StorageError};
 pub use policy::{HostPattern, Policy, Scheme};
 pub use settings::Settings;

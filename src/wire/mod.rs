@@ -17,6 +17,5 @@ pub use error::{ErrorClass, RpcError, RpcResult};
 pub use ipc::{Authenticator, Caller, Channel, Login, Proof, Server, Service, TokenBearer};
 pub use listen::accept_connections;
 pub use peer::{LocalUser, Peer};
-pub use protobuf::Malformed;
 pub use protocols::*;
 pub use secret::{ClusterSecret, NodeLink};

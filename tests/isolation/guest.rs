@@ -72,6 +72,7 @@ fn causes_are_true() {
 fn a_cgroup_of_our_own_is_borrowed_and_given_back() {
     let scratch = Scratch::of(User::current());
     let cgroup = Path::new("/sys/fs/cgroup/lent");
+    shell("echo +cpu +memory +pids >/sys/fs/cgroup/cgroup.subtree_control");
     fs::create_dir(cgroup).unwrap();
     // With no systemd-run to be found, as in a container image.
     let script = "echo $$ >/sys/fs/cgroup/lent/cgroup.procs; PATH=/nowhere exec ./keddah run --memory 64m -- /bin/cat /sys/fs/cgroup/memory.max";

@@ -28,12 +28,13 @@ pub struct Monitor<'a> {
 }
 
 impl Monitor<'_> {
+    /// Returns whether `connection` is the one that was told of the end, and so may ask for more.
     pub fn run(
         &self,
         connection: &UnixStream,
         script: Vec<u8>,
         credentials: Vec<u8>,
-    ) -> Result<()> {
+    ) -> Result<bool> {
         let cgroup = self.executor.cgroups.containers.child(&self.launch.container);
         let mut client = Some(connection.try_clone()?);
         self.slot.mark_started(&cgroup)?;
@@ -42,16 +43,16 @@ impl Monitor<'_> {
         // On a full disk, the NodeManager that is listening still learns the truth.
         let written = self.slot.write_record(&record);
         let is_empty = record.survivors.is_empty();
-        if let Some(client) = client {
-            let _ = send(&client, &Reply::Exited(Box::new(record)));
-        }
+        let told = client.filter(|client| send(client, &Reply::Exited(Box::new(record))).is_ok());
+        let socket = |stream: &UnixStream| rustix::fs::fstat(stream).map(|status| status.st_ino);
+        let is_kept = told.is_some_and(|told| socket(&told) == socket(connection));
         // The end is known without waiting for the kernel to take the sandbox apart. A cgroup with
         // survivors is tried again when the container is forgotten.
         if is_empty {
             let _ = cgroup.destroy(Duration::from_secs(1));
             while nix::sys::wait::wait().is_ok() {}
         }
-        written
+        written.map(|()| is_kept)
     }
 
     fn launch_and_supervise(
@@ -82,14 +83,14 @@ impl Monitor<'_> {
             .map(|view| (view, &executor.seccomp));
 
         cgroup.create()?;
-        cgroup.apply(&launch.limits)?;
-        let oom = OomWatch::new(cgroup)?;
-        let mailbox = slot.open_mailbox()?;
         let signals = supervise::listen_for_signals()?;
         let sandbox =
             Sandbox { account: &account, cgroup, confinement, host_network: launch.host_network };
-        let spawned =
-            sandbox.spawn(&Job { launch, directories: &directories, script, credentials })?;
+        let job = Job { launch, directories: &directories, script, credentials };
+        let (spawned, (oom, mailbox)) = sandbox.spawn(&job, || {
+            cgroup.apply(&launch.limits)?;
+            Ok((OomWatch::new(cgroup)?, slot.open_mailbox()?))
+        })?;
 
         let surroundings = supervise::Surroundings {
             cgroup,

@@ -7,11 +7,11 @@ mod seccomp;
 mod view;
 
 use std::convert::Infallible;
-use std::io::{PipeWriter, Read, Write};
+use std::io::{PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixDatagram;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use nix::sched::{CloneFlags, unshare};
 use nix::sys::signal::{SigSet, Signal};
 use nix::unistd::{self, Pid};
@@ -65,35 +65,43 @@ impl Sandbox<'_> {
     }
 
     /// Returns once the program has replaced our code, or with the reason why it never will.
-    pub fn spawn(&self, program: &dyn Program) -> Result<Spawned> {
+    /// `meanwhile` runs here as the sandbox is built, and the program starts only after it succeeds.
+    pub fn spawn<T>(
+        &self,
+        program: &dyn Program,
+        meanwhile: impl FnOnce() -> Result<T>,
+    ) -> Result<(Spawned, T)> {
         let entrance = self.cgroup.entrance()?;
         let (mut failure_reader, failures) = std::io::pipe()?;
+        let (gate, mut opener) = std::io::pipe()?;
         let (reports, reporter) = UnixDatagram::pair()?;
         reports.set_nonblocking(true)?;
         let mut keep = program.descriptors();
-        keep.extend(entrance.descriptors().chain([failures.as_fd(), reporter.as_fd()]));
+        keep.extend(entrance.descriptors());
+        keep.extend([failures.as_fd(), reporter.as_fd(), gate.as_fd()]);
+        let start = Start { program, entrance: &entrance, keep: &keep, failures: &failures };
         let birthplace = entrance.birthplace().filter(|_| self.confinement.is_none());
         let child = sys::spawn(self.namespaces(), birthplace, &keep, |born_inside| {
             let outcome = self.enter_namespaces().and_then(|()| match &self.confinement {
-                Some((view, _)) => {
-                    self.become_init(view, &entrance, program, &keep, &failures, &reporter)
-                }
-                None => {
-                    self.become_program(&entrance, born_inside, program).map(|never| match never {})
-                }
+                Some((view, _)) => self.become_init(view, &start, &gate, &reporter),
+                None => self.become_program(&start, born_inside, &gate).map(|never| match never {}),
             });
             outcome.unwrap_or_else(|error| report_failure(&failures, &error))
         })
         .context("cannot start a process in new namespaces")?;
         drop(failures);
-        let mut failure = String::new();
-        failure_reader.read_to_string(&mut failure)?;
-        if !failure.is_empty() {
+        let started = meanwhile().and_then(|prepared| {
+            opener.write_all(&[0])?;
+            let mut failure = String::new();
+            failure_reader.read_to_string(&mut failure)?;
+            ensure!(failure.is_empty(), failure);
+            Ok(prepared)
+        });
+        if started.is_err() {
             let _ = nix::sys::signal::kill(child, Signal::SIGKILL);
             sys::reap(child)?;
-            bail!(failure);
         }
-        Ok(Spawned { child, reports: self.confinement.is_some().then_some(reports) })
+        Ok((Spawned { child, reports: self.confinement.is_some().then_some(reports) }, started?))
     }
 
     fn enter_namespaces(&self) -> Result<()> {
@@ -113,21 +121,26 @@ impl Sandbox<'_> {
     fn become_init(
         &self,
         view: &View,
-        entrance: &Entrance,
-        program: &dyn Program,
-        keep: &[BorrowedFd],
-        failures: &PipeWriter,
+        start: &Start,
+        gate: &PipeReader,
         reporter: &UnixDatagram,
     ) -> Result<i32> {
-        mounts::build(view, self.account)?;
         // Keeps the job, which has our uid, from tracing us or opening our descriptors.
         nix::sys::prctl::set_dumpable(false)?;
         SigSet::all().thread_block()?;
-        let job = sys::spawn(CloneFlags::empty(), entrance.birthplace(), keep, |born_inside| {
-            let Err(error) = self.become_program(entrance, born_inside, program);
-            report_failure(failures, &error)
+        // The job gives up its privileges while we mount, and then waits for us.
+        let (job_gate, mut opener) = std::io::pipe()?;
+        let keep = [start.keep, &[job_gate.as_fd()]].concat();
+        let birthplace = start.entrance.birthplace();
+        let job = sys::spawn(CloneFlags::empty(), birthplace, &keep, |born_inside| {
+            let Err(error) = self.become_program(start, born_inside, &job_gate);
+            report_failure(start.failures, &error)
         })
         .context("cannot start the job's process")?;
+        mounts::build(view, self.account)?;
+        pass(gate);
+        opener.write_all(&[0])?;
+        drop((job_gate, opener));
         privileges::drop_to(self.account)?;
         sys::close_all_except(&[reporter.as_fd()])?;
         Ok(init::run(job, reporter))
@@ -135,9 +148,9 @@ impl Sandbox<'_> {
 
     fn become_program(
         &self,
-        entrance: &Entrance,
+        &Start { program, entrance, .. }: &Start,
         born_inside: bool,
-        program: &dyn Program,
+        gate: &PipeReader,
     ) -> Result<Infallible> {
         entrance.enter(born_inside)?;
         // With no cgroup of its own to show, a namespace would only contradict the mount table, which crashes JVMs.
@@ -154,7 +167,23 @@ impl Sandbox<'_> {
         if let Some((_, seccomp)) = &self.confinement {
             seccomp.install()?;
         }
+        pass(gate);
         program.exec()
+    }
+}
+
+/// What the processes of a new sandbox inherit.
+struct Start<'a> {
+    program: &'a dyn Program,
+    entrance: &'a Entrance,
+    keep: &'a [BorrowedFd<'a>],
+    failures: &'a PipeWriter,
+}
+
+/// Waits for a byte. If none comes, whoever should have sent it has failed and says why.
+fn pass(mut gate: &PipeReader) {
+    if gate.read_exact(&mut [0]).is_err() {
+        std::process::exit(libc::EXIT_FAILURE);
     }
 }
 
@@ -180,8 +209,8 @@ pub fn probe(seccomp: &Seccomp) -> Result<()> {
     let account = Account::bare(unistd::getuid().into(), unistd::getgid().into());
     let cgroup = Cgroup { enforcement: Enforcement::Poll, unified: None, v1: Vec::new() };
     let confinement = Some((View::default(), seccomp));
-    let spawned = Sandbox { account: &account, cgroup: &cgroup, confinement, host_network: true }
-        .spawn(&Trial)?;
+    let sandbox = Sandbox { account: &account, cgroup: &cgroup, confinement, host_network: true };
+    let (spawned, ()) = sandbox.spawn(&Trial, || Ok(()))?;
     let (status, _) = sys::reap(spawned.child)?;
     ensure!(status.success(), "a trial sandbox ended with {status}");
     Ok(())

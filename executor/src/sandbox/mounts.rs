@@ -1,7 +1,7 @@
 //! Builds a [`View`] in a new mount namespace. Nothing here reaches the host's mounts.
 
 use std::os::fd::{AsFd, OwnedFd};
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use rustix::fs::{self, AtFlags, CWD, FileType, Gid, Mode, OFlags, Uid};
@@ -168,26 +168,18 @@ fn make_mount_point(path: &Path, as_directory: bool, account: &Account) -> Resul
     if let Some(point) = open_if_present(CWD, path, OFlags::PATH)? {
         return Ok(point);
     }
-    let mut point = open_no_links(CWD, "/", OFlags::PATH)?;
-    let mut names = path.components().filter(|part| *part != Component::RootDir).peekable();
-    while let Some(name) = names.next() {
-        if let Some(existing) = open_if_present(&point, name.as_ref(), OFlags::PATH)? {
-            point = existing;
-            continue;
-        }
-        if as_directory || names.peek().is_some() {
-            fs::mkdirat(&point, name.as_os_str(), Mode::from_raw_mode(0o755))?;
-        } else {
-            fs::mknodat(&point, name.as_os_str(), FileType::RegularFile, Mode::empty(), 0)?;
-        }
-        point = open_no_links(&point, name, OFlags::PATH)?;
-        let made = fs::fstat(&point)?;
-        // Only what is certainly our own work changes hands.
-        if made.st_uid == 0 && is_directory(&point)? {
-            let (uid, gid) =
-                (Uid::from_raw(account.uid.as_raw()), Gid::from_raw(account.gid.as_raw()));
-            fs::chownat(&point, "", Some(uid), Some(gid), AtFlags::EMPTY_PATH)?;
-        }
+    let (parent, name) = path.parent().zip(path.file_name()).context("it has no parent")?;
+    let parent = make_mount_point(parent, true, account)?;
+    if !as_directory {
+        fs::mknodat(&parent, name, FileType::RegularFile, Mode::empty(), 0)?;
+        return Ok(open_no_links(&parent, name, OFlags::PATH)?);
+    }
+    fs::mkdirat(&parent, name, Mode::from_raw_mode(0o755))?;
+    let point = open_no_links(&parent, name, OFlags::PATH | OFlags::DIRECTORY)?;
+    // Only what is certainly our own work changes hands.
+    if fs::fstat(&point)?.st_uid == 0 {
+        let (uid, gid) = (Uid::from_raw(account.uid.as_raw()), Gid::from_raw(account.gid.as_raw()));
+        fs::chownat(&point, "", Some(uid), Some(gid), AtFlags::EMPTY_PATH)?;
     }
     Ok(point)
 }

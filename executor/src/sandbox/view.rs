@@ -118,5 +118,5 @@ fn barrier(path: &Path) -> Option<PathBuf> {
         accessat(CWD, *ancestor, Access::EXEC_OK, AtFlags::EACCESS)
             == Err(rustix::io::Errno::ACCESS)
     };
-    path.ancestors().skip(1).filter(closed).last().map(Path::to_owned)
+    path.ancestors().skip(1).take_while(closed).last().map(Path::to_owned)
 }

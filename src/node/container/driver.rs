@@ -18,7 +18,7 @@ use crate::model::{
 };
 use crate::node::Node;
 use crate::node::cache::Lease;
-use crate::node::executor::name;
+use crate::node::executor::{Connection, name};
 use crate::node::script::{Placement, launch_script};
 
 pub enum Command {
@@ -35,6 +35,8 @@ pub struct Driver {
     pub(super) commands: mpsc::UnboundedReceiver<Command>,
     /// The local directories of the latest launch, its own first.
     pub(super) disks: Vec<PathBuf>,
+    /// The connection that brought the container's end, to clean up over.
+    pub(super) monitor: Option<Connection>,
     leases: Vec<Lease>,
     localization_counters: [u64; 5],
 }
@@ -55,6 +57,7 @@ impl Driver {
                 context,
                 commands,
                 disks: Vec::new(),
+                monitor: None,
                 leases,
                 localization_counters: [0; 5],
             }
@@ -239,18 +242,19 @@ impl Driver {
     }
 
     /// The exit record goes last: while it exists, a restart knows that there is cleaning up to do.
-    async fn clean_up(&self) -> Result<()> {
+    async fn clean_up(&mut self) -> Result<()> {
         if self.record.site.is_none() {
             return Ok(());
         }
+        let (executor, mut monitor) = (&self.node.executor, self.monitor.take());
         let removed = match self.node.settings().delete_delay {
             Some(Duration::ZERO) => {
                 let removal = Removal::Container(name(&self.record.token.user)?, name(self.id())?);
-                self.node.executor.ask(&Request::Remove(removal)).await.map(drop)
+                executor.ask_over(&mut monitor, &Request::Remove(removal)).await.map(drop)
             }
             _ => Ok(()),
         };
-        self.node.executor.ask(&Request::Forget(name(self.id())?)).await?;
+        executor.ask_over(&mut monitor, &Request::Forget(name(self.id())?)).await?;
         removed
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Result, bail, ensure};
 use keddah_executor::protocol::{
     Cause, Control, End, ExitRecord, JobSignal, MAX_FRAME_BYTES, Reply, Request, Usage,
 };
@@ -36,26 +36,29 @@ impl Driver {
         }
     }
 
+    fn launch_request(&mut self) -> Result<(Request, String)> {
+        let (launch, script) = self.prepare_launch()?;
+        let request = Request::Launch(Box::new(launch));
+        let frames =
+            [serde_json::to_vec(&request)?.len(), script.len(), self.context.credentials.len()];
+        ensure!(
+            frames.iter().all(|bytes| *bytes <= MAX_FRAME_BYTES),
+            "its launch context is over the limit of {MAX_FRAME_BYTES} bytes"
+        );
+        Ok((request, script))
+    }
+
     async fn talk(&mut self) -> Result<()> {
         let asked_at = Instant::now();
         let launching =
             self.record.life.phase == Phase::Launching && self.record.life.stop.is_none();
-        let mut connection = match launching.then(|| self.prepare_launch()) {
+        let mut connection = match launching.then(|| self.launch_request()) {
             None => self.node.executor.open(&Request::Attach(name(self.id())?)).await?,
-            Some(Err(error)) => return Ok(self.fail_launch(format!("{error:#}")).await),
-            Some(Ok((launch, script))) => {
-                let request = Request::Launch(Box::new(launch));
-                let largest = script
-                    .len()
-                    .max(self.context.credentials.len())
-                    .max(serde_json::to_vec(&request)?.len());
-                if largest > MAX_FRAME_BYTES {
-                    return Ok(self
-                        .fail_launch(format!(
-                            "its launch context is over the limit of {MAX_FRAME_BYTES} bytes"
-                        ))
-                        .await);
-                }
+            Some(Err(error)) => {
+                self.fail_launch(format!("{error:#}")).await;
+                return Ok(());
+            }
+            Some(Ok((request, script))) => {
                 let mut connection = self.node.executor.open(&request).await?;
                 connection.send_bytes(script.as_bytes()).await?;
                 connection.send_bytes(&self.context.credentials).await?;
@@ -76,6 +79,7 @@ impl Driver {
                 }
                 let record = self.follow(&mut connection).await?;
                 self.conclude(&record).await;
+                self.monitor = self.record.is_done().then_some(connection);
             }
             Reply::Exited(record) => self.conclude(&record).await,
             Reply::Unknown => self.advance(Event::NeverLaunched),

@@ -72,6 +72,22 @@ impl Executor {
         self.open(request).await?.expect_reply().await
     }
 
+    /// Tries `kept` first, as its process is already there. Only for requests that can be repeated.
+    pub async fn ask_over(
+        &self,
+        kept: &mut Option<Connection>,
+        request: &Request,
+    ) -> Result<Reply> {
+        if let Some(mut connection) = kept.take()
+            && connection.send(request).await.is_ok()
+            && let Ok(reply) = connection.expect_reply().await
+        {
+            *kept = Some(connection);
+            return Ok(reply);
+        }
+        self.ask(request).await
+    }
+
     /// Waits until an executor of our own has cleaned up and gone.
     pub async fn stop(&self) {
         self.stopped.store(true, Ordering::Relaxed);

@@ -161,7 +161,7 @@ impl Cluster {
         let key = &self.record.keys.node.current;
         let identifier =
             NmTokenId { attempt, node: node.clone(), user: user.to_owned(), key_id: key.id };
-        tokens::mint(&identifier, key, &node.to_string())
+        tokens::mint(&identifier, key, node.to_string())
     }
 
     pub(super) fn master_token(&self, attempt: AttemptId) -> Token {

@@ -9,6 +9,7 @@ use axum::body::Body;
 use axum::extract::{Path, Query, State};
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
+use futures_util::future::OptionFuture;
 use futures_util::{Stream, TryStreamExt, stream};
 use serde::Deserialize;
 use tokio::time::timeout;
@@ -110,7 +111,7 @@ impl Follower {
             }
             tokio::select! {
                 () = leave_phase(&self.site, self.container, phase) => {}
-                Some(()) = async { Some(self.growth.as_mut()?.changed().await) } => {}
+                Some(()) = OptionFuture::from(self.growth.as_mut().map(|growth| growth.changed())) => {}
                 () = tokio::time::sleep(RECHECK) => {}
             }
         }

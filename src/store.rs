@@ -58,7 +58,8 @@ pub struct Store {
 }
 
 const SCHEMA: &str = "CREATE TABLE IF NOT EXISTS records (
-    kind TEXT NOT NULL, key TEXT NOT NULL, record TEXT NOT NULL, PRIMARY KEY (kind, key))";
+    kind TEXT NOT NULL, key TEXT NOT NULL, record TEXT NOT NULL, PRIMARY KEY (kind, key)
+    ) WITHOUT ROWID";
 
 impl Store {
     /// Opens or creates the file, readable by its owner alone.

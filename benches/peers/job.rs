@@ -26,7 +26,7 @@ fn latest_took(runtime: &Runtime, site: &Site) -> f64 {
     let reports = runtime.block_on(client.applications(&ApplicationFilter::default())).unwrap();
     let latest = reports.iter().max_by_key(|report| report.id).unwrap();
     assert_eq!(latest.final_status, FinalStatus::Succeeded);
-    (latest.finished_at - latest.submitted_at) as f64
+    (latest.finished_at - latest.started_at) as f64
 }
 
 pub fn measure(runtime: &Runtime) {

@@ -14,6 +14,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 MB = 1 << 20
+MAP_NORESERVE = 0x4000
 LIBC = ctypes.CDLL(None, use_errno=True)
 LIBC.syscall.restype = ctypes.c_long
 NUMBERS = {  # x86-64, AArch64
@@ -103,7 +104,9 @@ def hog_memfd(megabytes: str) -> None:
 
 @verb
 def reserve(megabytes: str) -> None:
-    HELD.append(private(megabytes))
+    # Or else the kernel refuses more than the machine has.
+    flags = mmap.MAP_PRIVATE | mmap.MAP_ANONYMOUS | MAP_NORESERVE
+    HELD.append(mmap.mmap(-1, int(megabytes) * MB, flags=flags))
     linger()
 
 

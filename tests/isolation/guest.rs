@@ -163,9 +163,10 @@ fn the_swap_allowance_ends_in_a_virtual_memory_kill() {
     );
     let small = ["--memory", "32m"];
     Arena::start(User::current(), &[]).run(&small, "act hog 40").expect(-104, &[]);
-    let arena = Arena::start(User::current(), &["keddah.memory.swap=true"]);
+    let swapping = ["keddah.memory.swap=true", "yarn.nodemanager.vmem-pmem-ratio=4"];
+    let arena = Arena::start(User::current(), &swapping);
     arena.run(&small, "act hog 40").expect(0, &[]);
-    arena.run(&small, "act hog 200").expect(-103, &["of 67.2 MB virtual memory used", "swap"]);
+    arena.run(&small, "act hog 200").expect(-103, &["of 128 MB virtual memory used", "swap"]);
     shell("swapoff /scratch/swap; rm /scratch/swap");
 }
 

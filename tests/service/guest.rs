@@ -69,6 +69,8 @@ fn expect_end(mut job: Daemon, code: i32, text: &str) {
 #[ignore = "guest stage"]
 fn the_deb_installs_runs_reloads_restarts_upgrades_and_goes() {
     let scratch = Scratch::of(User::current());
+    // Indexing every manual page takes minutes on an emulated CPU.
+    output("rm -f /var/lib/man-db/auto-update");
     output(&format!(
         "dpkg -i {}; systemctl start keddah-resourcemanager keddah-nodemanager",
         built("keddah_*.deb")
@@ -103,7 +105,7 @@ fn the_deb_installs_runs_reloads_restarts_upgrades_and_goes() {
     expect_end(exits, 42, "");
     expect_end(hogs, 137, "64 MB of 64 MB physical memory used");
     wait_until("nothing is left of the jobs", || {
-        let remains = "find /var/lib/keddah -name 'container_*' -o -name 'application_*'; grep keddah/local /proc/1/mountinfo; pgrep -u nobody; true";
+        let remains = "set +e; find /var/lib/keddah -name 'container_*' -o -name 'application_*'; grep keddah/local /proc/1/mountinfo; pgrep -u nobody; true";
         container_cgroups().is_empty()
             && output(remains).is_empty()
             && output("pgrep -c keddah-executor") == "1"
@@ -111,7 +113,7 @@ fn the_deb_installs_runs_reloads_restarts_upgrades_and_goes() {
 
     let _doomed = start_job(&scratch, "never", "true");
     output("dpkg -r keddah");
-    assert_eq!(shell("pgrep -u nobody,keddah; pgrep keddah-executor").stdout, "");
+    assert_eq!(shell("set +e; pgrep -u nobody,keddah; pgrep keddah-executor").stdout, "");
     assert_eq!(cgroups_under(Path::new("/sys/fs/cgroup"), "keddah"), [] as [PathBuf; 0]);
     output(
         "test -e /var/lib/keddah/nm/keddah-node.db; dpkg -P keddah; test ! -e /var/lib/keddah; test ! -e /etc/keddah/yarn-site.xml",

@@ -6,6 +6,7 @@ use std::net;
 use std::sync::Arc;
 use std::time::Duration;
 
+use rustix::net::sockopt::set_tcp_cork;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::oneshot;
@@ -122,6 +123,8 @@ impl Reply {
             }
         };
         let keep_alive = self.request.keep_alive || self.service.always_keep_alive;
+        // Or else each small header would travel alone.
+        set_tcp_cork(&stream, true)?;
         stream.write_all(self.head(&segments, keep_alive).as_bytes())?;
         for (map, segment) in self.request.maps.iter().zip(&segments) {
             // Opened again, so that a connection holds one file at a time.
@@ -129,6 +132,7 @@ impl Reply {
             stream.write_all(&segment.header)?;
             send_range(&stream, &file, segment)?;
         }
+        set_tcp_cork(&stream, false)?;
         stream.set_nonblocking(true)?;
         Ok(keep_alive.then_some(stream))
     }

@@ -18,7 +18,7 @@ const MOST_TIMELINE_EVENTS: usize = 200;
 #[derive(Default)]
 pub struct Session {
     pub last_reply: Allocation,
-    pub granted: BTreeMap<ContainerId, Grant>,
+    pub granted: BTreeMap<ContainerId, Box<Grant>>,
     pub resized: BTreeMap<ContainerId, UpdateKind>,
     pub changed_nodes: BTreeSet<NodeId>,
     pub has_new_warnings: bool,
@@ -32,7 +32,8 @@ pub struct Application {
     pub record: ApplicationRecord,
     /// Kept until no further attempt can need it.
     pub context: Option<LaunchContext>,
-    pub containers: BTreeMap<ContainerId, ContainerRecord>,
+    /// Boxed, because a tree that is filled in order stays half empty.
+    pub containers: BTreeMap<ContainerId, Box<ContainerRecord>>,
     pub live: BTreeSet<ContainerId>,
     /// Ended, but not yet acknowledged by a master.
     pub undelivered: BTreeSet<ContainerId>,

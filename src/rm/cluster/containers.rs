@@ -51,7 +51,7 @@ impl ContainerRecord {
 
 impl Cluster {
     pub(super) fn container(&self, id: ContainerId) -> Option<&ContainerRecord> {
-        self.applications.get(&id.application())?.containers.get(&id)
+        self.applications.get(&id.application())?.containers.get(&id).map(Box::as_ref)
     }
 
     pub(super) fn live_container(&self, id: ContainerId) -> Option<&ContainerRecord> {
@@ -72,7 +72,7 @@ impl Cluster {
         self.effects.news.insert(Topic::Application(id.application()));
         // Nobody outside knows of a mere grant, so a restart may forget it.
         if self.policy.recovery && container.phase != Phase::Granted {
-            self.effects.writes.push(Write::Container(id, Some(Box::new(container.clone()))));
+            self.effects.writes.push(Write::Container(id, Some(container.clone())));
         }
     }
 
@@ -84,7 +84,7 @@ impl Cluster {
             node.containers.insert(id);
         }
         application.live.insert(id);
-        application.containers.insert(id, container);
+        application.containers.insert(id, Box::new(container));
     }
 
     pub(super) fn on_grant(&mut self, grant: Grant) {
@@ -115,7 +115,9 @@ impl Cluster {
         if key.purpose == Purpose::Master {
             self.launch_master(id);
         } else {
-            self.tell_master(id.application(), |session| session.granted.extend([(id, grant)]));
+            self.tell_master(id.application(), |session| {
+                session.granted.extend([(id, Box::new(grant))])
+            });
         }
     }
 
@@ -294,7 +296,9 @@ impl Cluster {
         self.nodes.get_mut(&container.node).map(|node| node.containers.remove(&id));
         self.scheduler.release(&id);
         let grant = application.session.as_mut().and_then(|session| session.granted.remove(&id));
-        if let Some(Grant { key, taken, .. }) = grant.filter(|_| !application.is_final()) {
+        if let Some(Grant { key, taken, .. }) =
+            grant.filter(|_| !application.is_final()).map(|it| *it)
+        {
             self.scheduler.ask_again(id.application(), &key, taken);
         }
     }

@@ -128,7 +128,7 @@ impl Cluster {
                 true => application.past.push_back(id),
                 false => application.undelivered.extend([id]),
             }
-            application.containers.insert(id, container);
+            application.containers.insert(id, Box::new(container));
             return;
         }
         self.scheduler.adopt(id, &container.node, container.resource.clone(), container.is_master);

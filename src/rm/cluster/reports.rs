@@ -307,8 +307,11 @@ impl Cluster {
             seen.is_none_or(|seen| container.revision > seen || seen > application.revision)
         };
         // A grant may yet be withdrawn without a trace.
-        let containers =
-            application.containers.values().filter(|it| it.phase != super::records::Phase::Granted);
+        let containers = application
+            .containers
+            .values()
+            .map(Box::as_ref)
+            .filter(|it| it.phase != super::records::Phase::Granted);
         let containers = containers.filter(is_news).map(|container| ContainerDetail {
             report: describe_container(application, container),
             is_master: container.is_master,

@@ -23,7 +23,10 @@ impl World<'_> {
     }
 
     fn unended(&self) -> impl Iterator<Item = &ContainerRecord> {
-        self.live().applications.values().flat_map(|it| it.live.iter().map(|id| &it.containers[id]))
+        self.live()
+            .applications
+            .values()
+            .flat_map(|it| it.live.iter().map(|id| &*it.containers[id]))
     }
 
     fn used_by(&self, queue: QueueIndex, label: &str) -> Resource {

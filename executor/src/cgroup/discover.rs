@@ -83,7 +83,12 @@ impl Subtree {
                         .clone(),
                 );
             }
-            v1.extend(with("blkio").filter(|branch| is_writable(&branch.directory)).cloned());
+            // Only the BFQ scheduler has weights here, and each hierarchy makes a launch slower.
+            let has_weights = |branch: &&Branch| {
+                is_writable(&branch.directory)
+                    && branch.directory.join("blkio.bfq.io_serviced").exists()
+            };
+            v1.extend(with("blkio").filter(has_weights).cloned());
             v1.sort_by(|a, b| a.mount.cmp(&b.mount));
             v1.dedup_by(|a, b| a.mount == b.mount);
         }

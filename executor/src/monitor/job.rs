@@ -30,8 +30,8 @@ pub struct Job<'a> {
 
 impl Program for Job<'_> {
     fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        // One from outside the mount namespace would lead past its covers.
-        Vec::new()
+        // It would lead past the covers of the mount namespace, so it must close on exec.
+        vec![self.directories.logs.handle.as_fd()]
     }
 
     fn before_dropping(&self) -> Result<()> {
@@ -43,9 +43,16 @@ impl Program for Job<'_> {
             .context("cannot set keddah.container.core-dump-size")
     }
 
+    fn prepare(&self) -> Result<()> {
+        let logs = &self.directories.logs.handle;
+        create(logs, SCRIPT, 0o640, &self.script)?;
+        unistd::dup2_stdout(create(logs, "prelaunch.out", 0o640, b"")?)?;
+        Ok(unistd::dup2_stderr(create(logs, "prelaunch.err", 0o640, b"")?)?)
+    }
+
     fn exec(&self) -> Result<Infallible> {
-        let (work, logs) =
-            (enter(&self.directories.work.path)?, enter(&self.directories.logs.path)?);
+        enter(&self.directories.logs.path)?;
+        let work = enter(&self.directories.work.path)?;
         unistd::fchdir(&work)?;
         for (name, target) in &self.launch.links {
             link(&work, name, target)
@@ -53,10 +60,7 @@ impl Program for Job<'_> {
         }
         create(&work, "container_tokens", 0o600, &self.credentials)?;
         create(&work, SCRIPT, 0o700, &self.script)?;
-        create(&logs, SCRIPT, 0o640, &self.script)?;
         unistd::dup2_stdin(File::open("/dev/null")?)?;
-        unistd::dup2_stdout(create(&logs, "prelaunch.out", 0o640, b"")?)?;
-        unistd::dup2_stderr(create(&logs, "prelaunch.err", 0o640, b"")?)?;
         let script = CString::new(self.directories.work.path.join(SCRIPT).as_os_str().as_bytes())?;
         unistd::execve::<_, CString>(c"/bin/bash", &[c"/bin/bash", &script], &[])
             .context("cannot run /bin/bash")

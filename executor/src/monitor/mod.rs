@@ -40,10 +40,11 @@ impl Monitor<'_> {
         self.slot.mark_started(&cgroup)?;
         let record = self.launch_and_supervise(&cgroup, &mut client, script, credentials);
         let record = record.unwrap_or_else(|error| End::SetupFailed(format!("{error:#}")).into());
-        // On a full disk, the NodeManager that is listening still learns the truth.
-        let written = self.slot.write_record(&record);
         let is_empty = record.survivors.is_empty();
-        let told = client.filter(|client| send(client, &Reply::Exited(Box::new(record))).is_ok());
+        // Told first, so that on a full disk the NodeManager that is listening still learns the truth.
+        let exited = Reply::Exited(Box::new(record.clone()));
+        let told = client.filter(|client| send(client, &exited).is_ok());
+        let written = self.slot.write_record(&record);
         let socket = |stream: &UnixStream| rustix::fs::fstat(stream).map(|status| status.st_ino);
         let is_kept = told.is_some_and(|told| socket(&told) == socket(connection));
         // The end is known without waiting for the kernel to take the sandbox apart. A cgroup with

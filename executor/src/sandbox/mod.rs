@@ -35,10 +35,14 @@ pub struct Sandbox<'a> {
 
 /// What runs in a sandbox.
 pub trait Program {
-    /// Descriptors that the two steps below need.
+    /// Descriptors that the steps below need.
     fn descriptors(&self) -> Vec<BorrowedFd<'_>>;
     /// Runs while privileges remain.
     fn before_dropping(&self) -> Result<()>;
+    /// Runs as the account while the mounts are being built, so it must use no path.
+    fn prepare(&self) -> Result<()> {
+        Ok(())
+    }
     /// Runs as the account.
     fn exec(&self) -> Result<Infallible>;
 }
@@ -167,6 +171,7 @@ impl Sandbox<'_> {
         if let Some((_, seccomp)) = &self.confinement {
             seccomp.install()?;
         }
+        program.prepare()?;
         pass(gate);
         program.exec()
     }

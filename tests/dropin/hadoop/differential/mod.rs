@@ -9,7 +9,7 @@ use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use keddah::internals::model::{Container, ExitCode};
-use keddah_test_support::hadoop::{Site, StockNm, StockRm};
+use keddah_test_support::hadoop::{Site, StockNm, StockRm, hadoop_version};
 use keddah_test_support::{Scratch, User, wait_until};
 
 use self::cases::{Case, Ending};
@@ -139,7 +139,9 @@ fn launches_differ_from_hadoops_only_as_intended() {
     let sources = Scratch::of(User::current());
     let probe = sources.write("bin/probe", include_str!("probe"));
     fs::set_permissions(&probe, Permissions::from_mode(0o755)).unwrap();
-    let cases = cases::all(&sources, probe.to_str().unwrap());
+    let mut cases = cases::all(&sources, probe.to_str().unwrap());
+    // Hadoop 3.3 has no such marker.
+    cases.retain(|case| case.name != "add-opens marker" || !hadoop_version().starts_with("3.3."));
     assert!(cases.len() >= 50);
 
     let rm = StockRm::start(&Site::new());

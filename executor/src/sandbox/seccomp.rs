@@ -46,7 +46,7 @@ enum Rule {
 }
 
 /// One comparison for each run of calls with the same rule. The kernel compiles the filter anew for
-/// every container, and takes over a millisecond for the one comparison a call that libraries emit.
+/// every container, and libraries emit a far longer one, with a comparison for each call.
 pub struct Seccomp(BpfProgram);
 
 impl Seccomp {

@@ -1,7 +1,7 @@
 //! Clusters in the middle of a migration.
 
 use keddah::internals::model::{ContainerState, Resource};
-use keddah_test_support::hadoop::{Client, OurRm, StockNm, StockRm};
+use keddah_test_support::hadoop::{Client, OurRm, StockNm, StockRm, hadoop_version};
 use keddah_test_support::{Daemon, User, wait_for, wait_until};
 
 use super::cluster::{Rest, aggregating, start_hdfs};
@@ -55,6 +55,10 @@ fn a_stock_node_works_under_our_rm() {
     let site = aggregating().and(rm.site()).and(hdfs.site());
     let _node = StockNm::start(User::current(), &site);
     let client = Client::new(User::ordinary(), &site.clone().and(&jobs::job_site()));
-    let logs = Rest::of(&site).logs_of_success(&client, &jobs::distributed_shell(&client));
-    assert_eq!(logs.matches("shell says 42").count(), 2);
+    // A 3.3 node cannot start the DistributedShell of a later release.
+    let (id, line, times) = match hadoop_version().starts_with("3.3.") {
+        true => (jobs::pi(&client), "MapTask: Finished spill 0", 8),
+        false => (jobs::distributed_shell(&client), "shell says 42", 2),
+    };
+    assert_eq!(Rest::of(&site).logs_of_success(&client, &id).matches(line).count(), times);
 }

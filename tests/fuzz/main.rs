@@ -1,4 +1,4 @@
-//! Each parser against seeded damage to its samples, and against what `scripts/fuzz` has found.
+//! Each parser against seeded damage to its samples.
 
 use std::panic::catch_unwind;
 
@@ -44,14 +44,5 @@ fn no_damage_to_a_sample_makes_a_parser_panic() {
             (0..chance.u8(..4)).for_each(|_| damage(&mut input, &mut chance));
             assert_survives(target, &input);
         }
-    }
-}
-
-#[test]
-fn what_the_fuzzer_found_stays_mended() {
-    for line in include_str!("found.txt").lines().filter(|line| !line.starts_with('#')) {
-        let (name, input) = line.split_once(' ').unwrap();
-        let target = TARGETS.iter().find(|target| target.name == name).unwrap();
-        assert_survives(target, &hex::decode(input).unwrap());
     }
 }

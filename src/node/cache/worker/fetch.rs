@@ -1,8 +1,7 @@
 //! Builds one entry, and lets it appear only if it is the version that was asked for.
 
-use std::fs::{DirBuilder, File};
+use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -21,20 +20,19 @@ use crate::storage::{Content, Reader, Status, StorageError};
 const BASE_MEMORY: u64 = 512 << 20;
 const MEMORY_PER_FILE: u64 = 512;
 
-pub fn fetch(request: &Fetch) -> Result<Fetched, Failure> {
+/// Builds the entry in `partial`, an empty directory.
+pub fn fetch(request: &Fetch, partial: &Path) -> Result<Fetched, Failure> {
     let memory = BASE_MEMORY.saturating_add(request.max_files.saturating_mul(MEMORY_PER_FILE));
     getrlimit(Resource::RLIMIT_DATA)
         .and_then(|(soft, hard)| setrlimit(Resource::RLIMIT_DATA, memory.min(soft), hard))
         .map_err(|errno| Failure::lasting(format!("cannot limit the worker's memory: {errno}")))?;
-    let partial = super::partial(&request.directory);
     let disk_failure = |error| Failure::of_disk(&request.directory, error);
-    DirBuilder::new().mode(0o755).create(&partial).map_err(disk_failure)?;
-    let mut tree = Tree::new(request, &partial)?;
+    let mut tree = Tree::new(request, partial)?;
     let sha256 = fill(request, &mut tree)?;
     if let Some(expected) = request.key.digest().filter(|expected| *expected != sha256) {
         return Err(Failure::wrong_digest(expected, &sha256));
     }
-    std::fs::rename(&partial, &request.directory).map_err(disk_failure)?;
+    std::fs::rename(partial, &request.directory).map_err(disk_failure)?;
     Ok(Fetched { bytes: tree.bytes, files: tree.files, sha256 })
 }
 

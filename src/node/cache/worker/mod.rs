@@ -9,6 +9,8 @@ mod untar;
 use std::collections::BTreeSet;
 use std::fs;
 use std::io::{self, BufRead, ErrorKind, Write};
+use std::os::fd::AsFd;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
@@ -17,7 +19,7 @@ use anyhow::Context;
 use nix::poll::{PollFd, PollFlags, poll};
 
 use super::failure::Failure;
-use super::protocol::{Reply, Request};
+use super::protocol::{Fetch, Reply, Request};
 
 const PROGRESS_INTERVAL_MS: u8 = 100;
 const MAX_MESSAGE_CHARS: usize = 6000;
@@ -46,10 +48,7 @@ pub fn run_worker() -> anyhow::Result<()> {
         return Ok(());
     }
     let outcome = match serde_json::from_str(&line).context("cannot read the request")? {
-        Request::Fetch(request) => {
-            std::thread::Builder::new().spawn(report_progress)?;
-            fetch::fetch(&request).map(Reply::Fetched)
-        }
+        Request::Fetch(request) => fetch_while_wanted(&request),
         Request::Remove(directories) => remove(directories.into_iter().flat_map(withdraw)),
         Request::Sweep { roots, keep, first_of_this_run } => {
             remove(roots.iter().flat_map(|root| remains(root, &keep, first_of_this_run)))
@@ -65,6 +64,25 @@ pub fn run_worker() -> anyhow::Result<()> {
     }
 }
 
+fn fetch_while_wanted(request: &Fetch) -> Result<Reply, Failure> {
+    let partial = partial(&request.directory);
+    let made = fs::DirBuilder::new().mode(0o755).create(&partial);
+    made.map_err(|error| Failure::of_disk(&request.directory, error))?;
+    // A NodeManager that has given up may have cleared this place before we made it.
+    if hangs_up_within(0) {
+        let _ = fs::remove_dir(&partial);
+        std::process::exit(1);
+    }
+    let reporter = std::thread::Builder::new().spawn(report_progress);
+    reporter.map_err(|error| Failure::passing(format!("cannot start a thread: {error}")))?;
+    fetch::fetch(request, &partial).map(Reply::Fetched)
+}
+
+fn hangs_up_within(milliseconds: u8) -> bool {
+    let stdin = io::stdin();
+    poll(&mut [PollFd::new(stdin.as_fd(), PollFlags::empty())], milliseconds) == Ok(1)
+}
+
 fn send(reply: &Reply) -> io::Result<()> {
     let line = serde_json::to_string(reply)? + "\n";
     io::stdout().lock().write_all(line.as_bytes())
@@ -72,10 +90,9 @@ fn send(reply: &Reply) -> io::Result<()> {
 
 /// Also ends the process once the NodeManager is gone.
 fn report_progress() {
-    let (stdin, mut reported) = (io::stdin(), 0);
+    let mut reported = 0;
     loop {
-        let mut hang_up = [PollFd::new(std::os::fd::AsFd::as_fd(&stdin), PollFlags::empty())];
-        if poll(&mut hang_up, PROGRESS_INTERVAL_MS) == Ok(1) {
+        if hangs_up_within(PROGRESS_INTERVAL_MS) {
             std::process::exit(1);
         }
         let activity = ACTIVITY.load(Ordering::Relaxed);

@@ -12,7 +12,7 @@ use futures_util::{StreamExt, stream};
 use keddah::internals::model::*;
 use keddah::internals::wire::*;
 use keddah_test_support::hadoop::{Site, StockRm};
-use keddah_test_support::{Scratch, Unmanaged, User};
+use keddah_test_support::{Scratch, Unmanaged, User, registration};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tokio::runtime::Runtime;
@@ -67,16 +67,10 @@ impl Node {
             increased_containers: Vec::new(),
         };
         let request = RegisterNode {
-            node: id,
-            http_port: 2,
+            node: id.clone(),
             resource: Resource::new(64 << 10, 64),
-            version: HADOOP_VERSION.to_owned(),
-            containers: Vec::new(),
-            running_applications: Vec::new(),
-            labels: None,
-            physical_resource: None,
-            log_reports: Vec::new(),
             status: Some(status.clone()),
+            ..registration(&id.host)
         };
         let reply = tracker.register_node(&request).await.unwrap();
         let heartbeat = Heartbeat {

@@ -4,6 +4,7 @@ use std::process::Command;
 use keddah::internals::model::*;
 use keddah::internals::wire::*;
 use keddah_test_support::hadoop::Site;
+pub use keddah_test_support::registration;
 use keddah_test_support::{Daemon, RunToEnd, Scratch, User, free_port};
 use nix::sys::signal::Signal;
 
@@ -142,22 +143,6 @@ pub async fn submit_unmanaged(client: &ApplicationClient, queue: &str) -> RpcRes
         .submit(&Submission { unmanaged: true, queue: queue.to_owned(), ..submission })
         .await
         .map(|()| id)
-}
-
-/// A node of 4 GB that exists only as its registration. Nothing may be launched on it.
-pub fn registration(host: &str) -> RegisterNode {
-    RegisterNode {
-        node: NodeId { host: host.to_owned(), port: 1 },
-        http_port: 2,
-        resource: Resource::new(4096, 4),
-        version: HADOOP_VERSION.to_owned(),
-        containers: Vec::new(),
-        running_applications: Vec::new(),
-        labels: None,
-        physical_resource: None,
-        log_reports: Vec::new(),
-        status: None,
-    }
 }
 
 pub fn asking_for(count: u32, response_id: i32) -> AllocateRequest {

@@ -2,6 +2,7 @@
 
 mod cluster;
 mod disk;
+mod fake_node;
 mod fake_rm;
 pub mod hadoop;
 mod leaks;
@@ -11,6 +12,7 @@ mod scratch;
 
 pub use cluster::Cluster;
 pub use disk::SmallDisk;
+pub use fake_node::registration;
 pub use fake_rm::{FakeRm, Heard, RM_IDENTIFIER};
 pub use leaks::{cgroups_under, descendants, processes_in};
 pub use master::{Outcome, Unmanaged, local_file, shell};

@@ -51,6 +51,7 @@ impl Program for Job<'_> {
     }
 
     fn exec(&self) -> Result<Infallible> {
+        // The script opens its logs by path, and could not say why that failed.
         enter(&self.directories.logs.path)?;
         let work = enter(&self.directories.work.path)?;
         unistd::fchdir(&work)?;

@@ -188,10 +188,10 @@ impl Cluster {
         filter: &ApplicationFilter,
     ) -> Vec<ApplicationReport> {
         let tree = self.scheduler.tree();
-        let short =
+        let full_path =
             |name: &String| tree.find(name).map_or(&**name, |queue| &tree[queue].path).to_owned();
         let filter = ApplicationFilter {
-            queues: filter.queues.iter().map(short).collect(),
+            queues: filter.queues.iter().map(full_path).collect(),
             ..filter.clone()
         };
         let in_scope = |application: &&Application| match filter.scope {

@@ -4,8 +4,10 @@
 //! derives every path and account from its own [`policy`]. This library only backs keddah's binaries.
 
 mod account;
+mod answerer;
 mod cgroup;
 mod directories;
+mod handover;
 mod layout;
 mod monitor;
 pub mod policy;

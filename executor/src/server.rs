@@ -8,8 +8,7 @@ use std::path::Path;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sched::CloneFlags;
+use nix::poll::{PollFd, PollFlags, poll};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
@@ -17,6 +16,7 @@ use nix::sys::stat::{Mode, umask};
 use nix::unistd;
 
 use crate::account::is_privileged;
+use crate::answerer::Spare;
 use crate::cgroup::Subtree;
 use crate::directories::{READ_DIRECTORY, open_if_present};
 use crate::policy::Policy;
@@ -164,12 +164,15 @@ impl Server {
     /// Returns the signal that interrupted it, or `None` when `parent` hangs up.
     fn serve(&self, signals: &SignalFd, parent: Option<&UnixStream>) -> Result<Option<Signal>> {
         let listener = self.listener.as_ref().context("no longer listening")?;
+        let mut spare = Spare::default();
         loop {
             let sources =
                 [signals.as_fd(), listener.as_fd()].into_iter().chain(parent.map(AsFd::as_fd));
             let mut sources: Vec<PollFd> =
                 sources.map(|source| PollFd::new(source, PollFlags::POLLIN)).collect();
-            poll(&mut sources, PollTimeout::NONE)?;
+            if poll(&mut sources, spare.patience())? == 0 {
+                spare.after_quiet(&self.executor);
+            }
             let ready = |index: usize| sources.get(index).and_then(PollFd::any).unwrap_or(false);
             if ready(2) {
                 return Ok(None);
@@ -184,31 +187,20 @@ impl Server {
             }
             if ready(1)
                 && let Ok((connection, _)) = listener.accept()
-                && let Err(error) = self.fork_for(&connection)
+                && let Err(error) = self.admit(&connection, &mut spare)
             {
                 let _ = send(&connection, &Reply::Refused(format!("{error:#}")));
             }
         }
     }
 
-    fn fork_for(&self, connection: &UnixStream) -> Result<()> {
+    fn admit(&self, connection: &UnixStream, spare: &mut Spare) -> Result<()> {
         let peer = getsockopt(connection, PeerCredentials)?.uid();
         ensure!(
             peer == self.executor.policy.node_uid || peer == 0,
             "uid {peer} is not the NodeManager's account"
         );
-        let entrance = self.executor.cgroups.supervisors.entrance()?;
-        let keep: Vec<_> = entrance.descriptors().chain([connection.as_fd()]).collect();
-        let serve = |born_inside| {
-            match entrance.enter(born_inside).and_then(|()| detach()) {
-                Ok(()) => self.executor.serve(connection),
-                Err(error) => _ = send(connection, &Reply::Refused(format!("{error:#}"))),
-            }
-            libc::EXIT_SUCCESS
-        };
-        sys::spawn(CloneFlags::empty(), entrance.birthplace(), &keep, serve)
-            .context("the executor cannot fork")?;
-        Ok(())
+        spare.answer(&self.executor, connection)
     }
 
     fn end_containers(&self, signals: &SignalFd) -> Result<()> {
@@ -261,16 +253,6 @@ fn listen(policy: &Policy) -> Result<UnixListener> {
     fs::set_permissions(&path, Permissions::from_mode(0o660))?;
     listener.set_nonblocking(true)?;
     Ok(listener)
-}
-
-/// A monitor may outlive the executor by months, and must not keep its terminal, pipes or session.
-fn detach() -> Result<()> {
-    let null = File::options().read(true).write(true).open("/dev/null")?;
-    unistd::dup2_stdin(&null)?;
-    unistd::dup2_stdout(&null)?;
-    unistd::dup2_stderr(&null)?;
-    unistd::setsid()?;
-    Ok(())
 }
 
 /// For the directories of a one-host cluster, once nothing runs that could change them.

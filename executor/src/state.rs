@@ -1,23 +1,19 @@
 //! The executor's own directory: per container, a lock, the monitor's socket and the exit record.
 
 use std::fs::{self, DirBuilder, File};
-use std::io::{ErrorKind, IoSlice, IoSliceMut, Write};
-use std::mem::MaybeUninit;
-use std::os::fd::AsFd;
+use std::io::{ErrorKind, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::os::unix::net::{UnixDatagram, UnixStream};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-use rustix::net::{
-    self, RecvAncillaryBuffer, RecvAncillaryMessage, SendAncillaryBuffer, SendAncillaryMessage,
-};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::cgroup::Cgroup;
 use crate::directories::Directory;
+use crate::handover;
 use crate::protocol::{ContainerName, End, ExitRecord, descriptor_path};
 
 const FORMAT: u32 = 1;
@@ -199,12 +195,7 @@ impl Slot {
     pub fn pass_to_monitor(&self, connection: &UnixStream) -> Result<()> {
         let socket = UnixDatagram::unbound()?;
         socket.connect(self.path("mailbox"))?;
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let (mut control, descriptors) =
-            (SendAncillaryBuffer::new(&mut space), [connection.as_fd()]);
-        control.push(SendAncillaryMessage::ScmRights(&descriptors));
-        net::sendmsg(socket, &[IoSlice::new(&[0])], &mut control, net::SendFlags::DONTWAIT)?;
-        Ok(())
+        handover::give(socket, connection)
     }
 }
 
@@ -214,20 +205,6 @@ pub struct Mailbox {
 
 impl Mailbox {
     pub fn take(&self) -> Option<UnixStream> {
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
-        let mut control = RecvAncillaryBuffer::new(&mut space);
-        net::recvmsg(
-            &self.socket,
-            &mut [IoSliceMut::new(&mut [0])],
-            &mut control,
-            net::RecvFlags::CMSG_CLOEXEC,
-        )
-        .ok()?;
-        control.drain().find_map(|message| match message {
-            RecvAncillaryMessage::ScmRights(mut descriptors) => {
-                descriptors.next().map(UnixStream::from)
-            }
-            _ => None,
-        })
+        handover::take(&self.socket)
     }
 }

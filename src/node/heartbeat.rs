@@ -198,16 +198,17 @@ impl Heartbeats {
                 allocation_request_id: token.allocation_request_id,
                 version: token.version,
             });
+        let reported = entries(&registry.reporting);
+        let live = reported.iter().filter(|entry| !entry.record.is_done());
         NodeStatus {
             node: self.node.id.clone(),
             response_id: self.response_id,
-            containers: entries(&registry.reporting)
-                .iter()
-                .map(|entry| entry.record.status())
-                .collect(),
+            containers: reported.iter().map(|entry| entry.record.status()).collect(),
             health: self.node.health.report(),
             keep_alive_applications: Vec::new(),
-            containers_utilization: super::utilization::of_containers(&registry),
+            containers_utilization: super::utilization::of_containers(
+                live.map(|entry| &entry.samples),
+            ),
             node_utilization: self.meter.read(),
             increased_containers: increased.collect(),
         }

@@ -2,17 +2,15 @@
 
 use procfs::{Current, CurrentSI, KernelStats, Meminfo};
 
-use super::registry::Registry;
+use super::container::Samples;
 use crate::model::{MIB, Millis, Utilization, now_millis};
 
-pub fn of_containers(registry: &Registry) -> Utilization {
-    let physical_mb =
-        (registry.live().map(|entry| entry.samples.memory_bytes()).sum::<u64>() / MIB) as u32;
-    Utilization {
-        physical_mb,
-        virtual_mb: physical_mb,
-        cpu: registry.live().map(|entry| entry.samples.cores()).sum::<f64>() as f32,
-    }
+pub fn of_containers<'a>(live: impl Iterator<Item = &'a Samples>) -> Utilization {
+    let (bytes, cores) = live.fold((0, 0.0), |(bytes, cores), samples| {
+        (bytes + samples.memory_bytes(), cores + samples.cores())
+    });
+    let physical_mb = (bytes / MIB) as u32;
+    Utilization { physical_mb, virtual_mb: physical_mb, cpu: cores as f32 }
 }
 
 #[derive(Default)]

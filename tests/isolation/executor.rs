@@ -2,10 +2,14 @@
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, chown, symlink};
-use std::path::PathBuf;
+use std::os::unix::net::UnixStream;
+use std::path::{Path, PathBuf};
 
-use keddah_test_support::{Daemon, RunToEnd, Scratch, User, is_root};
-use nix::sys::signal::Signal;
+use keddah_test_support::{
+    Daemon, RunToEnd, Scratch, User, cgroups_under, descendants, is_root, wait_for, wait_until,
+};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::{Value, json};
 
 use crate::arena::ACTS;
@@ -29,6 +33,10 @@ fn write_policy(scratch: &Scratch, extra: &str) -> PathBuf {
 
 impl Service {
     fn start() -> Option<Self> {
+        Self::start_with("poll")
+    }
+
+    fn start_with(cgroups: &str) -> Option<Self> {
         if !is_root() {
             eprintln!("skipped: the executor service needs root");
             return None;
@@ -41,6 +49,11 @@ impl Service {
             chown(scratch.join(name), Some(node.uid), Some(node.gid)).unwrap();
         }
         let policy = write_policy(&scratch, "");
+        fs::write(
+            &policy,
+            fs::read_to_string(&policy).unwrap().replace("=poll", &format!("={cgroups}")),
+        )
+        .unwrap();
         let mut command =
             scratch.command_as(&scratch.user, scratch.install("keddah-executor", scratch.path()));
         let mut daemon = Daemon::start(command.arg(&policy), &scratch.join("executor.log"));
@@ -194,4 +207,46 @@ fn a_policy_is_reloaded_only_if_it_is_roots_and_right() {
         "must belong to root",
     );
     assert_says(service.launch(json!({}), "exit 42"), "is banned");
+}
+
+#[test]
+fn a_spare_process_that_has_died_costs_no_request_and_an_unused_one_goes() {
+    let Some(service) = Service::start() else { return };
+    let children = || descendants(service.daemon.pid());
+    // A connection that stays open tells its process from the spare.
+    let held = UnixStream::connect(service.scratch.join("run/socket")).unwrap();
+    let spare = wait_for("a spare is forked", || {
+        let is_spare = |pid: &u32| sockets_of(*pid) == 1;
+        Some(children()).filter(|all| all.len() == 2)?.into_iter().find(is_spare)
+    });
+    kill(Pid::from_raw(spare as i32), Signal::SIGKILL).unwrap();
+    wait_until("it has gone", || !children().contains(&spare));
+    assert_says(service.launch(json!({}), "exit 42"), r#""exited":42"#);
+    drop(held);
+    wait_until("the next spare is forked", || children().into_iter().map(sockets_of).eq([1]));
+    wait_until("no process is left", || children().is_empty());
+}
+
+fn sockets_of(pid: u32) -> usize {
+    let descriptors = fs::read_dir(format!("/proc/{pid}/fd")).into_iter().flatten().flatten();
+    let targets = descriptors.filter_map(|entry| fs::read_link(entry.path()).ok());
+    targets.filter(|target| target.to_string_lossy().starts_with("socket:")).count()
+}
+
+#[test]
+fn a_connection_that_outlasts_the_stop_leaves_no_cgroup() {
+    let Some(mut service) = Service::start_with("auto") else { return };
+    let state = service.scratch.join("state").metadata().unwrap();
+    let name = format!("keddah-{}-{}", state.dev(), state.ino());
+    let cgroups = || cgroups_under(Path::new("/sys/fs/cgroup"), &name);
+    if cgroups().is_empty() {
+        return eprintln!("skipped: the executor gets no cgroup here");
+    }
+    let held = UnixStream::connect(service.scratch.join("run/socket")).unwrap();
+    wait_until("it is answered", || !descendants(service.daemon.pid()).is_empty());
+    service.daemon.signal(Signal::SIGTERM);
+    wait_until("it tidies up", || cgroups().iter().all(|root| !root.join("workers").exists()));
+    drop(held);
+    assert_eq!(wait_for("it has stopped", || service.daemon.exit_code()), 0);
+    assert_eq!(cgroups(), Vec::<PathBuf>::new());
 }

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::{getpid, getppid};
@@ -10,6 +10,7 @@ use procfs::process::Process;
 
 use super::{Branch, Cgroup, read, write};
 use crate::policy::Policy;
+use crate::processes::reap_ended;
 use crate::protocol::Enforcement;
 
 const V2_CONTROLLERS: [&str; 3] = ["memory", "cpu", "pids"];
@@ -166,6 +167,11 @@ impl Subtree {
             switch(&root.directory, '-', &enabled.split_whitespace().collect::<Vec<_>>())?;
             switch(base, '-', switched_on)?;
             move_processes(&pids(&root.directory.join("supervisors"))?, base)?;
+        }
+        // A child that answered a connection, or waited for a worker, takes a moment to exit.
+        let deadline = Instant::now() + PATIENCE;
+        while reap_ended(drop) && Instant::now() < deadline {
+            std::thread::sleep(Duration::from_millis(2));
         }
         // Not `destroy`: the process that holds a unit open may live among the supervisors.
         for branch in self.supervisors.branches().chain(self.root.branches()) {

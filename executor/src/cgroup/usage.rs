@@ -18,7 +18,11 @@ impl Cgroup {
     }
 
     pub fn usage(&self) -> Usage {
-        let forks_refused = self.keyed("pids.events", "max").is_some_and(|count| count > 0);
+        self.usage_since(&Usage::default())
+    }
+
+    /// Most counters cannot have moved unless the job has run since `earlier`, and are then not read.
+    pub fn usage_since(&self, earlier: &Usage) -> Usage {
         let statistics =
             self.file("memory.stat").and_then(|file| read(&file).ok()).unwrap_or_default();
         let private = if self.is_v2() { "anon" } else { "rss" };
@@ -29,18 +33,19 @@ impl Cgroup {
             self.unified.as_ref().and_then(|branch| read(&branch.directory.join("cpu.stat")).ok());
         let times = times.unwrap_or_default();
         let micros = |nanos: u64| nanos / 1000;
+        let cpu_micros =
+            field(&times, "usage_usec").or_else(|| self.number("cpuacct.usage").map(micros));
+        if cpu_micros.is_some() && cpu_micros == earlier.cpu_micros {
+            return Usage { memory_bytes, ..earlier.clone() };
+        }
+        let peak = if self.is_v2() { "memory.peak" } else { "memory.max_usage_in_bytes" };
         Usage {
             memory_bytes,
-            peak_memory_bytes: self.number(if self.is_v2() {
-                "memory.peak"
-            } else {
-                "memory.max_usage_in_bytes"
-            }),
-            cpu_micros: field(&times, "usage_usec")
-                .or_else(|| self.number("cpuacct.usage").map(micros)),
+            peak_memory_bytes: self.number(peak),
+            cpu_micros,
             throttled_micros: field(&times, "throttled_usec")
                 .or_else(|| self.keyed("cpu.stat", "throttled_time").map(micros)),
-            forks_refused,
+            forks_refused: self.keyed("pids.events", "max").is_some_and(|count| count > 0),
         }
     }
 

@@ -18,7 +18,7 @@ use crate::requests::Executor;
 use crate::sandbox::{Sandbox, View};
 use crate::state::{Slot, State};
 use job::Job;
-use supervise::Supervisor;
+use supervise::{Client, Supervisor};
 
 pub struct Monitor<'a> {
     pub executor: &'a Executor,
@@ -36,30 +36,28 @@ impl Monitor<'_> {
         credentials: Vec<u8>,
     ) -> Result<bool> {
         let cgroup = self.executor.cgroups.containers.child(&self.launch.container);
-        let mut client = Some(connection.try_clone()?);
+        let mut client = Client { stream: Some(connection.try_clone()?), is_first: true };
         self.slot.mark_started(&cgroup)?;
         let record = self.launch_and_supervise(&cgroup, &mut client, script, credentials);
         let record = record.unwrap_or_else(|error| End::SetupFailed(format!("{error:#}")).into());
         let is_empty = record.survivors.is_empty();
         // Told first, so that on a full disk the NodeManager that is listening still learns the truth.
         let exited = Reply::Exited(Box::new(record.clone()));
-        let told = client.filter(|client| send(client, &exited).is_ok());
+        let told = client.stream.is_some_and(|stream| send(&stream, &exited).is_ok());
         let written = self.slot.write_record(&record);
-        let socket = |stream: &UnixStream| rustix::fs::fstat(stream).map(|status| status.st_ino);
-        let is_kept = told.is_some_and(|told| socket(&told) == socket(connection));
         // The end is known without waiting for the kernel to take the sandbox apart. A cgroup with
         // survivors is tried again when the container is forgotten.
         if is_empty {
             let _ = cgroup.destroy(Duration::from_secs(1));
             while nix::sys::wait::wait().is_ok() {}
         }
-        written.map(|()| is_kept)
+        written.map(|()| told && client.is_first)
     }
 
     fn launch_and_supervise(
         &self,
         cgroup: &Cgroup,
-        client: &mut Option<UnixStream>,
+        client: &mut Client,
         script: Vec<u8>,
         credentials: Vec<u8>,
     ) -> Result<ExitRecord> {

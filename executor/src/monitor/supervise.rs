@@ -42,6 +42,12 @@ pub struct Surroundings<'a> {
     pub signals: SignalFd,
 }
 
+pub struct Client {
+    pub stream: Option<UnixStream>,
+    /// Whether it is the one that asked for the launch, and not one that attached later.
+    pub is_first: bool,
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Phase {
     Running,
@@ -53,7 +59,7 @@ pub struct Supervisor<'a> {
     around: Surroundings<'a>,
     spawned: Spawned,
     limits: Limits,
-    client: &'a mut Option<UnixStream>,
+    client: &'a mut Client,
     phase: Phase,
     processes: ProcessWatch,
     disk: DiskWatch,
@@ -61,6 +67,8 @@ pub struct Supervisor<'a> {
     end: Option<End>,
     cause: Option<Cause>,
     largest: Vec<Process>,
+    /// What the cgroup said at the last sample.
+    counted: Usage,
     /// What `wait` said, for hosts where no cgroup counts.
     reaped_cpu_micros: u64,
     reaped_peak: u64,
@@ -71,7 +79,7 @@ impl<'a> Supervisor<'a> {
         around: Surroundings<'a>,
         spawned: Spawned,
         limits: Limits,
-        client: &'a mut Option<UnixStream>,
+        client: &'a mut Client,
     ) -> Self {
         Self {
             processes: ProcessWatch::new(around.cgroup.enforcement == Enforcement::Poll),
@@ -81,6 +89,7 @@ impl<'a> Supervisor<'a> {
             end: None,
             cause: None,
             largest: Vec::new(),
+            counted: Usage::default(),
             reaped_cpu_micros: 0,
             reaped_peak: 0,
             around,
@@ -105,7 +114,7 @@ impl<'a> Supervisor<'a> {
                 self.obey_client();
             }
             if let Some(connection) = self.around.mailbox.take() {
-                *self.client = Some(connection);
+                *self.client = Client { stream: Some(connection), is_first: false };
                 self.tell(&Reply::Started);
             }
             self.check_limits();
@@ -133,7 +142,7 @@ impl<'a> Supervisor<'a> {
             remaining.try_into().unwrap_or(PollTimeout::MAX)
         });
         let sources = [
-            self.client.as_ref().map(AsFd::as_fd),
+            self.client.stream.as_ref().map(AsFd::as_fd),
             self.spawned.reports.as_ref().map(AsFd::as_fd),
             Some(self.around.signals.as_fd()),
             Some(self.around.mailbox.socket.as_fd()),
@@ -142,7 +151,7 @@ impl<'a> Supervisor<'a> {
             sources.into_iter().flatten().map(|source| PollFd::new(source, PollFlags::POLLIN));
         let mut sources: Vec<PollFd> = readable.chain(self.around.oom.readiness()).collect();
         poll(&mut sources, timeout).is_ok()
-            && self.client.is_some()
+            && self.client.stream.is_some()
             && sources[0].any().unwrap_or(true)
     }
 
@@ -242,8 +251,8 @@ impl<'a> Supervisor<'a> {
     }
 
     fn obey_client(&mut self) {
-        let Some(Ok(control)) = self.client.as_ref().map(receive) else {
-            *self.client = None;
+        let Some(Ok(control)) = self.client.stream.as_ref().map(receive) else {
+            self.client.stream = None;
             return;
         };
         match control {
@@ -262,7 +271,10 @@ impl<'a> Supervisor<'a> {
                     .map_or_else(|error| Reply::Refused(format!("{error:#}")), |()| Reply::Done);
                 self.tell(&reply);
             }
-            Control::Measure => self.tell(&Reply::Usage(self.usage())),
+            Control::Measure => {
+                self.counted = self.around.cgroup.usage_since(&self.counted);
+                self.tell(&Reply::Usage(self.complete(self.counted.clone())));
+            }
         }
     }
 
@@ -277,7 +289,7 @@ impl<'a> Supervisor<'a> {
     }
 
     fn tell(&mut self, reply: &Reply) {
-        self.client.take_if(|client| send(client, reply).is_err());
+        self.client.stream.take_if(|client| send(client, reply).is_err());
     }
 
     fn sample(&self) -> Vec<Sample> {
@@ -356,8 +368,8 @@ impl<'a> Supervisor<'a> {
         self.largest.truncate(PROCESSES_NAMED);
     }
 
-    fn usage(&self) -> Usage {
-        let mut usage = self.around.cgroup.usage();
+    /// Adds what the cgroup does not count on this host.
+    fn complete(&self, mut usage: Usage) -> Usage {
         if self.around.cgroup.enforcement == Enforcement::Poll {
             usage.memory_bytes = self.processes.resident;
         }
@@ -369,7 +381,7 @@ impl<'a> Supervisor<'a> {
     }
 
     fn record(&mut self, survivors: Vec<Process>) -> ExitRecord {
-        let usage = self.usage();
+        let usage = self.complete(self.around.cgroup.usage());
         let end = self.end.take().unwrap_or(End::Signalled(libc::SIGKILL));
         ExitRecord {
             end,

@@ -118,7 +118,7 @@ impl Sandbox<'_> {
             sys::raise_loopback(UnixDatagram::unbound()?)
                 .context("cannot raise the loopback interface")?;
         }
-        Ok(())
+        privileges::clear_bounding_set()
     }
 
     /// The init stays outside the cgroup, so that it outlives an OOM kill and can say who died.
@@ -166,7 +166,6 @@ impl Sandbox<'_> {
         privileges::drop_to(self.account)?;
         // Root ends here.
         nix::sys::stat::umask(nix::sys::stat::Mode::from_bits_truncate(0o027));
-        sys::restore_signal_defaults();
         SigSet::empty().thread_set_mask()?;
         if let Some((_, seccomp)) = &self.confinement {
             seccomp.install()?;

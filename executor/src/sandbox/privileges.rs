@@ -21,10 +21,8 @@ pub fn map_own_ids(account: &Account) -> Result<()> {
         .context("cannot map ids in a user namespace; this host may restrict them")
 }
 
+/// Comes after [`clear_bounding_set`], here or in a parent.
 pub fn drop_to(account: &Account) -> Result<()> {
-    if caps::has_cap(None, CapSet::Effective, Capability::CAP_SETPCAP)? {
-        clear_bounding_set()?;
-    }
     if is_privileged() {
         let (uid, gid) = (account.uid, account.gid);
         unistd::setgroups(&account.groups)
@@ -44,8 +42,12 @@ pub fn drop_to(account: &Account) -> Result<()> {
     Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)
 }
 
-/// By number, so that capabilities newer than any library's list go too.
-fn clear_bounding_set() -> Result<()> {
+/// Leaves the capabilities that are held, but lets no later program gain any.
+pub fn clear_bounding_set() -> Result<()> {
+    if !caps::has_cap(None, CapSet::Effective, Capability::CAP_SETPCAP)? {
+        return Ok(());
+    }
+    // By number, so that capabilities newer than any library's list go too.
     for number in 0..u64::BITS {
         match remove_capability_from_bounding_set(CapabilitySet::from_bits_retain(1 << number)) {
             Err(Errno::INVAL) => break,

@@ -106,7 +106,8 @@ impl Driver {
                     Reply::Exited(record) => return Ok(*record),
                     Reply::Usage(usage) => {
                         let busy = last_cpu.replace(usage.cpu_micros) != Some(usage.cpu_micros) || usage.cpu_micros.is_none();
-                        interval = (interval * 3 / 2).min(self.node.settings().sample_interval * if busy { 1 } else { IDLE_SLOWDOWN });
+                        let usual = self.node.settings().sample_interval;
+                        interval = if busy { usual.min(interval * 3 / 2) } else { (usual * IDLE_SLOWDOWN).min(interval * 2) };
                         next_sample = Instant::now() + interval;
                         self.note_usage(&usage);
                     }

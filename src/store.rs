@@ -1,5 +1,7 @@
-//! A daemon's durable state: JSON records by kind and key, in one SQLite file with a format version.
+//! A daemon's durable state: JSON records by kind and key, and a log of JSON pages, in one SQLite
+//! file with a format version.
 
+use std::borrow::Borrow;
 use std::fs::{DirBuilder, OpenOptions};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
@@ -34,20 +36,54 @@ pub enum Durability {
     Power,
 }
 
-/// One change within [`Store::apply`]. A record of `None` deletes.
-pub struct Change {
-    kind: &'static str,
-    key: String,
-    record: Option<serde_json::Result<String>>,
+/// One change within [`Store::apply`].
+pub struct Change(Action);
+
+enum Action {
+    Put { kind: &'static str, key: String, record: serde_json::Result<String> },
+    Delete { kind: &'static str, key: String },
+    Append { position: i64, page: Vec<u8> },
+    Truncate { before: i64 },
 }
 
 impl Change {
     pub fn put(kind: &'static str, key: impl ToString, record: &impl Serialize) -> Self {
-        Self { kind, key: key.to_string(), record: Some(serde_json::to_string(record)) }
+        Self(Action::Put { kind, key: key.to_string(), record: serde_json::to_string(record) })
     }
 
     pub fn delete(kind: &'static str, key: impl ToString) -> Self {
-        Self { kind, key: key.to_string(), record: None }
+        Self(Action::Delete { kind, key: key.to_string() })
+    }
+
+    /// Adds a page of JSON to the log.
+    pub fn append(position: i64, page: Vec<u8>) -> Self {
+        Self(Action::Append { position, page })
+    }
+
+    pub fn truncate_before(position: i64) -> Self {
+        Self(Action::Truncate { before: position })
+    }
+
+    fn make(&self, connection: &Connection) -> rusqlite::Result<usize> {
+        let statement = |text| connection.prepare_cached(text);
+        match &self.0 {
+            Action::Put { record: Err(error), .. } => {
+                Err(rusqlite::Error::ToSqlConversionFailure(error.to_string().into()))
+            }
+            Action::Put { kind, key, record: Ok(record) } => {
+                statement("INSERT OR REPLACE INTO records VALUES (?, ?, ?)")?
+                    .execute((kind, key, record))
+            }
+            Action::Delete { kind, key } => {
+                statement("DELETE FROM records WHERE kind = ? AND key = ?")?.execute((kind, key))
+            }
+            Action::Append { position, page } => {
+                statement("INSERT OR REPLACE INTO log VALUES (?, ?)")?.execute((position, page))
+            }
+            Action::Truncate { before } => {
+                statement("DELETE FROM log WHERE position < ?")?.execute([before])
+            }
+        }
     }
 }
 
@@ -59,7 +95,8 @@ pub struct Store {
 
 const SCHEMA: &str = "CREATE TABLE IF NOT EXISTS records (
     kind TEXT NOT NULL, key TEXT NOT NULL, record TEXT NOT NULL, PRIMARY KEY (kind, key)
-    ) WITHOUT ROWID";
+    ) WITHOUT ROWID;
+    CREATE TABLE IF NOT EXISTS log (position INTEGER PRIMARY KEY, page BLOB NOT NULL)";
 
 impl Store {
     /// Opens or creates the file, readable by its owner alone.
@@ -97,21 +134,14 @@ impl Store {
     }
 
     /// Makes all of the changes or none.
-    pub fn apply(&self, changes: impl IntoIterator<Item = Change>) -> Result<(), StoreError> {
+    pub fn apply(
+        &self,
+        changes: impl IntoIterator<Item = impl Borrow<Change>>,
+    ) -> Result<(), StoreError> {
         self.with_connection(|connection| {
             let transaction = connection.transaction()?;
-            for Change { kind, key, record } in changes {
-                let record = record
-                    .transpose()
-                    .map_err(|error| rusqlite::Error::ToSqlConversionFailure(error.into()))?;
-                match record {
-                    Some(record) => transaction
-                        .prepare_cached("INSERT OR REPLACE INTO records VALUES (?, ?, ?)")?
-                        .execute((kind, key, record))?,
-                    None => transaction
-                        .prepare_cached("DELETE FROM records WHERE kind = ? AND key = ?")?
-                        .execute((kind, key))?,
-                };
+            for change in changes {
+                change.borrow().make(&transaction)?;
             }
             transaction.commit()
         })
@@ -122,7 +152,7 @@ impl Store {
             let query = "SELECT record FROM records WHERE kind = ? AND key = ?";
             connection.query_row(query, (kind, key), |row| row.get(0)).optional()
         })?;
-        record.map(|record| self.decode(kind, key, &record)).transpose()
+        record.map(|record| self.decode(kind, key, record.as_bytes())).transpose()
     }
 
     /// Every record of one kind, in key order.
@@ -133,16 +163,30 @@ impl Store {
                 .query_map([kind], |row| row.try_into())?
                 .collect()
         })?;
-        rows.iter().map(|(key, record)| self.decode(kind, key, record)).collect()
+        rows.iter().map(|(key, record)| self.decode(kind, key, record.as_bytes())).collect()
+    }
+
+    /// Goes through the log in order, and returns the position after its end.
+    pub fn replay<T: DeserializeOwned>(&self, mut take: impl FnMut(T)) -> Result<i64, StoreError> {
+        let mut next = 0;
+        loop {
+            let found: Option<(i64, Vec<u8>)> = self.with_connection(|connection| {
+                let query = "SELECT * FROM log WHERE position >= ? ORDER BY position LIMIT 1";
+                connection.prepare_cached(query)?.query_row([next], |row| row.try_into()).optional()
+            })?;
+            let Some((position, page)) = found else { return Ok(next) };
+            take(self.decode("page", &position.to_string(), &page)?);
+            next = position + 1;
+        }
     }
 
     fn decode<T: DeserializeOwned>(
         &self,
         kind: &str,
         key: &str,
-        record: &str,
+        record: &[u8],
     ) -> Result<T, StoreError> {
-        serde_json::from_str(record).map_err(|error| StoreError::Damaged {
+        serde_json::from_slice(record).map_err(|error| StoreError::Damaged {
             path: self.path.to_path_buf(),
             detail: format!("{kind} {key}: {error}"),
         })

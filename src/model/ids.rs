@@ -3,7 +3,9 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+/// Packed, which takes a quarter off a container id; a ResourceManager holds millions of those.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[repr(Rust, packed(4))]
 pub struct ApplicationId {
     /// When the ResourceManager that issued the id started.
     pub cluster_timestamp: i64,
@@ -60,7 +62,8 @@ impl ContainerId {
 
 impl fmt::Display for ApplicationId {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        write!(f, "application_{}_{:04}", self.cluster_timestamp, self.id)
+        let Self { cluster_timestamp, id } = *self;
+        write!(f, "application_{cluster_timestamp}_{id:04}")
     }
 }
 

@@ -43,16 +43,25 @@ fn custom(resource: &Resource, name: &str) -> u64 {
     resource.custom.get(name).copied().unwrap_or(0)
 }
 
+/// Out of the way of the usual case, which the scheduler meets dozens of times for each container.
+#[cold]
+fn combine_custom(
+    one: &Resource,
+    other: &Resource,
+    operation: &dyn Fn(u64, u64) -> u64,
+) -> BTreeMap<String, u64> {
+    let names = one.custom.keys().chain(other.custom.keys());
+    let counts = names.map(|name| (name, operation(custom(one, name), custom(other, name))));
+    counts.filter(|(_, count)| *count > 0).map(|(name, count)| (name.clone(), count)).collect()
+}
+
 impl Amount for Resource {
     fn combine(&self, other: &Self, operation: impl Fn(u64, u64) -> u64) -> Self {
         let vcores = operation(self.vcores.into(), other.vcores.into());
-        let mut counts = BTreeMap::new();
-        for name in self.custom.keys().chain(other.custom.keys()) {
-            let count = operation(custom(self, name), custom(other, name));
-            if count > 0 {
-                counts.insert(name.clone(), count);
-            }
-        }
+        let counts = match self.custom.is_empty() && other.custom.is_empty() {
+            true => BTreeMap::new(),
+            false => combine_custom(self, other, &operation),
+        };
         Self {
             memory_mb: operation(self.memory_mb, other.memory_mb),
             vcores: vcores.try_into().unwrap_or(u32::MAX),

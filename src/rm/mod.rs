@@ -24,6 +24,7 @@ use std::sync::{Arc, Mutex};
 
 use anyhow::Context;
 use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
@@ -44,6 +45,7 @@ use staging::{Limits, Staging};
 
 /// Every node connects at once after a restart.
 const BACKLOG: u32 = 4096;
+const ALLOCATIONS_AT_ONCE: usize = 128;
 
 pub struct ResourceManager {
     manager: Arc<Manager>,
@@ -124,6 +126,7 @@ fn open_manager(
         driver: Driver::new(cluster, journal, shutdown.clone()),
         staging: Arc::new(staging),
         audit: audit.with_context(|| format!("cannot write the audit log ({AUDIT_LOG})"))?,
+        allocations: Semaphore::new(ALLOCATIONS_AT_ONCE),
         secret,
         surroundings: Mutex::new(Arc::new(Surroundings {
             config: config.clone(),

@@ -25,7 +25,9 @@ pub async fn accept_connections<F: Future<Output = ()> + Send + 'static>(
                         continue;
                     };
                     stream.set_nodelay(true).ok();
-                    let connection = shutdown.clone().run_until_cancelled_owned(serve(stream));
+                    // Boxed, or the task would have room for it twice in each wrapper.
+                    let connection =
+                        shutdown.clone().run_until_cancelled_owned(Box::pin(serve(stream)));
                     tokio::spawn(async move {
                         connection.await;
                         drop(slot);

@@ -5,15 +5,20 @@
 
 use std::collections::BTreeMap;
 
-use prost::encoding::{WireType, decode_key, decode_varint, encode_key, encode_varint};
+use prost::encoding::{
+    WireType, decode_key, decode_varint, encode_key, encode_varint, encoded_len_varint,
+};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use smallvec::SmallVec;
 
 use super::{ErrorClass, RpcError};
 
 /// In one message, counting each element of a list.
 const MAX_FIELDS: usize = 1 << 18;
 const MAX_DEPTH: u8 = 64;
+/// Enough for a token or a header.
+const USUAL_BYTES: usize = 128;
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -60,11 +65,11 @@ pub enum Raw<'a> {
 }
 
 #[derive(Default)]
-pub struct Reader<'a>(Vec<(u32, Raw<'a>)>);
+pub struct Reader<'a>(SmallVec<[(u32, Raw<'a>); 8]>);
 
 impl<'a> Reader<'a> {
     fn parse(mut input: &'a [u8], depth: u8) -> Decoded<Self> {
-        let mut fields = Vec::new();
+        let mut fields = SmallVec::new();
         while !input.is_empty() {
             if fields.len() == MAX_FIELDS || depth == MAX_DEPTH {
                 return malformed(format!("over {MAX_FIELDS} fields or {MAX_DEPTH} levels"));
@@ -143,7 +148,18 @@ impl Writer {
     }
 
     pub fn nested(&mut self, tag: u32, fill: impl FnOnce(&mut Self) -> &mut Self) -> &mut Self {
-        self.bytes(tag, &fill(&mut Self::default()).0)
+        // Written in place, after one byte for the length, which is nearly always enough.
+        self.bytes(tag, []);
+        let start = self.0.len();
+        let mut length = [0; 10];
+        let bytes = fill(self).0.len() - start;
+        encode_varint(bytes as u64, &mut &mut length[..]);
+        self.0[start - 1] = length[0];
+        if bytes > 0x7f {
+            self.0
+                .splice(start..start, length[1..encoded_len_varint(bytes as u64)].iter().copied());
+        }
+        self
     }
 }
 
@@ -152,7 +168,7 @@ pub trait Message: Sized {
     fn read(fields: &Reader) -> Decoded<Self>;
 
     fn to_bytes(&self) -> Vec<u8> {
-        let mut out = Writer::default();
+        let mut out = Writer(Vec::with_capacity(USUAL_BYTES));
         self.write(&mut out);
         out.into_bytes()
     }

@@ -1,8 +1,10 @@
 //! One application: its record, and what lasts only as long as this run.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::sync::Arc;
 
 use super::records::{ApplicationRecord, AttemptRecord, ContainerRecord};
+use super::serials::Serials;
 use crate::config::Kind;
 use crate::config::kinds::AccessList;
 use crate::model::{
@@ -14,22 +16,34 @@ use crate::rm::scheduler::Grant;
 
 const MOST_TIMELINE_EVENTS: usize = 200;
 
+/// A reply to `allocate`, kept in case it is lost. Its long lists are kept as ids, and their tokens
+/// signed each time that it is sent.
+#[derive(Default)]
+pub struct Reply {
+    pub allocated: Vec<ContainerId>,
+    pub completed: Vec<ContainerId>,
+    pub new_nodes: Vec<Arc<NodeId>>,
+    pub rest: Allocation,
+}
+
 /// A registered master, and the news that it has not fetched yet.
 #[derive(Default)]
 pub struct Session {
-    pub last_reply: Allocation,
+    pub last_reply: Reply,
     pub granted: BTreeMap<ContainerId, Box<Grant>>,
     pub resized: BTreeMap<ContainerId, UpdateKind>,
     pub changed_nodes: BTreeSet<NodeId>,
     pub has_new_warnings: bool,
     /// The serial numbers of the nodes for which it has an NM token signed by `node_key`.
-    pub nodes_with_token: BTreeSet<u32>,
+    pub nodes_with_token: Serials,
     pub node_key: i32,
     pub master_key_sent: Option<i32>,
 }
 
 pub struct Application {
     pub record: ApplicationRecord,
+    /// Stands for its id where each node keeps a set of applications.
+    pub serial: u32,
     /// Kept until no further attempt can need it.
     pub context: Option<LaunchContext>,
     /// Boxed, because a tree that is filled in order stays half empty.
@@ -52,9 +66,15 @@ pub struct Application {
 }
 
 impl Application {
-    pub fn new(record: ApplicationRecord, context: Option<LaunchContext>, now: Millis) -> Self {
+    pub fn new(
+        record: ApplicationRecord,
+        context: Option<LaunchContext>,
+        serial: u32,
+        now: Millis,
+    ) -> Self {
         Self {
             record,
+            serial,
             context,
             containers: BTreeMap::new(),
             live: BTreeSet::new(),

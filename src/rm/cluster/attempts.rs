@@ -77,10 +77,11 @@ impl Cluster {
     }
 
     pub(super) fn launch_master(&mut self, id: ContainerId) {
-        let Some(token) = self.acquire(id).and_then(|container| container.token) else { return };
+        self.acquire(id);
+        let Some(token) = self.with_token(id).and_then(|container| container.token) else { return };
         let application = &self.applications[&id.application()];
         let (node, mut context) = (
-            application.containers[&id].node.clone(),
+            NodeId::clone(&application.containers[&id].node),
             application.context.clone().unwrap_or_default(),
         );
         let mut credentials = Credentials::decode(&context.credentials).unwrap_or_default();
@@ -217,7 +218,7 @@ impl Cluster {
         let dropped: Vec<ContainerId> =
             application.live.iter().copied().filter(is_dropped).collect();
         self.timers.cancel(&Timer::Master(id));
-        self.begin_attempt(id, failed_on.as_ref());
+        self.begin_attempt(id, failed_on.as_deref());
         for container in dropped {
             self.stop_container(container, ExitCode::KILLED_BY_RM, "Its attempt failed.", 0);
         }
@@ -307,6 +308,7 @@ impl Cluster {
         self.drop_undelivered(id);
         self.scheduler.remove_application(id);
         self.timers.cancel(&Timer::Master(id));
+        self.timers.cancel(&Timer::Starts(id));
         self.save_application(id);
         self.archive_if_empty(id);
     }

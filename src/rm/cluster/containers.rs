@@ -37,7 +37,7 @@ impl ContainerRecord {
     pub fn without_token(&self) -> Container {
         Container {
             id: self.id,
-            node: self.node.clone(),
+            node: NodeId::clone(&self.node),
             node_http_address: self.http_address(),
             resource: self.resource.clone(),
             priority: self.priority,
@@ -72,7 +72,12 @@ impl Cluster {
         self.effects.news.insert(Topic::Application(id.application()));
         // Nobody outside knows of a mere grant, so a restart may forget it.
         if self.policy.recovery && container.phase != Phase::Granted {
-            self.effects.writes.push(Write::Container(id, Some(container.clone())));
+            match self.effects.writes.last_mut() {
+                Some(Write::Container(last, Some(record))) if *last == id => {
+                    record.clone_from(container)
+                }
+                _ => self.effects.writes.push(Write::Container(id, Some(container.clone()))),
+            }
         }
     }
 
@@ -80,7 +85,7 @@ impl Cluster {
     pub(super) fn track(&mut self, container: ContainerRecord) {
         let id = container.id;
         let Some(application) = self.applications.get_mut(&id.application()) else { return };
-        if let Some(node) = self.nodes.get_mut(&container.node) {
+        if let Some(node) = self.nodes.get_mut(&*container.node) {
             node.containers.insert(id);
         }
         application.live.insert(id);
@@ -95,7 +100,7 @@ impl Cluster {
         self.counters.allocated += 1;
         self.track(ContainerRecord {
             id,
-            node_http_port: self.nodes.get(&node).map_or(0, |node| node.record.http_port),
+            node_http_port: self.nodes.get(&*node).map_or(0, |node| node.record.http_port),
             node,
             resource: key.size,
             priority: key.priority,
@@ -108,7 +113,8 @@ impl Cluster {
             stop: None,
             end: None,
             delivered: false,
-            usage: Default::default(),
+            usage: None,
+            start_by: None,
             revision: 0,
         });
         self.change_container(id, |_| ());
@@ -122,11 +128,10 @@ impl Cluster {
     }
 
     /// Hands out a granted container, which must then be started in time.
-    pub(super) fn acquire(&mut self, id: ContainerId) -> Option<Container> {
-        self.live_container(id)?;
-        self.change_container(id, |container| container.phase = Phase::Acquired);
-        self.timers.set(Timer::Container(id), self.now + self.policy.allocation_expiry);
-        self.with_token(id)
+    pub(super) fn acquire(&mut self, id: ContainerId) {
+        let deadline = self.now + self.policy.allocation_expiry;
+        self.change_container(id, |it| (it.phase, it.start_by) = (Phase::Acquired, Some(deadline)));
+        self.timers.set_no_later(Timer::Starts(id.application()), deadline);
     }
 
     pub(super) fn with_token(&self, id: ContainerId) -> Option<Container> {
@@ -138,7 +143,8 @@ impl Cluster {
             node_address: container.node.to_string(),
             user: application.user.clone(),
             resource: container.resource.clone(),
-            expires_at: self.now + self.policy.allocation_expiry,
+            expires_at: (container.start_by.filter(|_| container.version == 0))
+                .unwrap_or(self.now + self.policy.allocation_expiry),
             key_id: key.id,
             rm_identifier: self.record.started_at,
             priority: container.priority,
@@ -191,13 +197,15 @@ impl Cluster {
         self.change_container(id, |container| {
             container
                 .stop
-                .get_or_insert_with(|| Ending { at, code, diagnostics: reason.to_owned() })
+                .get_or_insert_with(|| {
+                    Box::new(Ending { at, code, diagnostics: reason.to_owned() })
+                })
                 .at = at;
         });
         self.scheduler.disown(&id);
         match grace {
-            0 => self.timers.cancel(&Timer::Container(id)),
-            _ => self.timers.set(Timer::Container(id), at),
+            0 => self.timers.cancel(&Timer::Grace(id)),
+            _ => self.timers.set(Timer::Grace(id), at),
         }
         self.order_stop(id);
     }
@@ -215,14 +223,21 @@ impl Cluster {
         });
     }
 
-    pub(super) fn on_container_timer(&mut self, id: ContainerId) {
-        let Some(container) = self.live_container(id) else { return };
-        if container.stop.is_some() {
-            self.order_stop(id);
-        } else if container.phase == Phase::Acquired {
-            let seconds = self.policy.allocation_expiry as f64 / 1000.0;
-            let reason = format!("Container expired since it was unused for {seconds} s.");
-            self.stop_container(id, ExitCode::ABORTED, &reason, 0);
+    /// One timer serves all of an application's containers, since nearly all start in time.
+    pub(super) fn expire_unstarted(&mut self, id: ApplicationId) {
+        let Some(application) = self.applications.get(&id) else { return };
+        let (late, awaited): (Vec<_>, Vec<_>) = (application.live.iter())
+            .map(|container| &application.containers[container])
+            .filter(|container| container.awaits_start())
+            .filter_map(|container| Some((container.start_by?, container.id)))
+            .partition(|(deadline, _)| *deadline <= self.now);
+        let seconds = self.policy.allocation_expiry as f64 / 1000.0;
+        let reason = format!("Container expired since it was unused for {seconds} s.");
+        for (_, container) in late {
+            self.stop_container(container, ExitCode::ABORTED, &reason, 0);
+        }
+        if let Some((next, _)) = awaited.into_iter().min() {
+            self.timers.set(Timer::Starts(id), next);
         }
     }
 
@@ -231,7 +246,10 @@ impl Cluster {
         let by_order = [ExitCode::KILLED_BY_RM, ExitCode::KILLED_AFTER_APPLICATION].contains(&code);
         // After our SIGTERM even an exit code of 0 does not mean that the work is done.
         let is_cause = |stop: &Ending| by_order || stop.code == ExitCode::PREEMPTED;
-        match self.live_container(id).and_then(|container| container.stop.clone()).filter(is_cause)
+        match self
+            .live_container(id)
+            .and_then(|container| container.stop.as_deref().cloned())
+            .filter(is_cause)
         {
             Some(stop) => self.end_container(id, stop.code, &stop.diagnostics),
             None => self.end_container(id, code, diagnostics),
@@ -264,7 +282,7 @@ impl Cluster {
             lost.size.grow(&container.resource);
             *if is_master { &mut lost.masters } else { &mut lost.tasks } += 1;
         }
-        if let Some(node) = self.nodes.get_mut(&container.node) {
+        if let Some(node) = self.nodes.get_mut(&*container.node) {
             node.containers.remove(&id);
         }
         application.undelivered.insert(id);
@@ -274,7 +292,7 @@ impl Cluster {
             (container.end, container.stop) = (Some(ending.clone()), None)
         });
         *self.counters.ended.entry(ending_kind(code)).or_default() += 1;
-        self.timers.cancel(&Timer::Container(id));
+        self.timers.cancel(&Timer::Grace(id));
         self.scheduler.release(&id);
         if is_followed {
             self.effects.news.insert(Topic::Master(id.application()));
@@ -293,7 +311,7 @@ impl Cluster {
         let Some(application) = self.applications.get_mut(&id.application()) else { return };
         let Some(container) = application.containers.remove(&id) else { return };
         application.live.remove(&id);
-        self.nodes.get_mut(&container.node).map(|node| node.containers.remove(&id));
+        self.nodes.get_mut(&*container.node).map(|node| node.containers.remove(&id));
         self.scheduler.release(&id);
         let grant = application.session.as_mut().and_then(|session| session.granted.remove(&id));
         if let Some(Grant { key, taken, .. }) =
@@ -312,7 +330,7 @@ impl Cluster {
         if !application.undelivered.remove(&id) {
             return;
         }
-        if let Some(node) = self.nodes.get_mut(&application.containers[&id].node) {
+        if let Some(node) = self.nodes.get_mut(&*application.containers[&id].node) {
             node.forget(id);
         }
         application.past.push_back(id);

@@ -6,7 +6,6 @@ use super::Cluster;
 use super::application::abridge;
 use super::masters::next_response_id;
 use super::records::{ContainerRecord, Phase};
-use super::timers::Timer;
 use crate::model::{
     ApplicationId, ContainerId, ContainerState, ContainerUsage, ExitCode, Heartbeat,
     HeartbeatReply, LogAggregationReport, LogAggregationStatus, NodeAction, NodeHealth, NodeId,
@@ -188,18 +187,14 @@ impl Cluster {
     fn note_sighting(&mut self, node: &NodeId, sighting: &Sighting) {
         let (id, is_running) = (sighting.id, sighting.state != ContainerState::Complete);
         let ours =
-            self.live_container(id).filter(|it| it.node == *node && it.phase != Phase::Granted);
+            self.live_container(id).filter(|it| *it.node == *node && it.phase != Phase::Granted);
         let Some(container) = ours else { return self.note_stranger(node, sighting) };
         let (is_new, stop_at) =
             (container.phase == Phase::Acquired, container.stop.as_ref().map(|stop| stop.at));
         if is_new {
             self.change_container(id, |container| container.phase = Phase::OnNode);
         }
-        if is_new && stop_at.is_none() {
-            self.timers.cancel(&Timer::Container(id));
-        }
-        if is_new || stop_at.is_some() || !self.nodes[node].applications.contains(&id.application())
-        {
+        if is_new || stop_at.is_some() || !self.is_present(node, id.application()) {
             self.note_presence(node, id.application());
         }
         if !is_running {
@@ -227,9 +222,15 @@ impl Cluster {
                 self.scheduler.disown(&id);
             }
         }
-        if !self.nodes[node_id].applications.contains(&id.application()) {
+        if !self.is_present(node_id, id.application()) {
             self.note_presence(node_id, id.application());
         }
+    }
+
+    fn is_present(&self, node: &NodeId, id: ApplicationId) -> bool {
+        self.applications
+            .get(&id)
+            .is_some_and(|it| self.nodes[node].applications.contains(it.serial))
     }
 
     /// The node holds something of the application, so it must be told when that is over.
@@ -242,7 +243,7 @@ impl Cluster {
                 application.logs.entry(node_id.clone()).or_insert(LogAggregationStatus::NotStarted);
             }
             if !is_over {
-                node.applications.insert(id);
+                node.applications.insert(application.serial);
             }
         }
         if is_over {
@@ -279,11 +280,11 @@ impl Cluster {
 
     pub fn note_usage(&mut self, report: UsageReport) {
         for (id, usage) in report.containers {
-            if self.container(id).is_some_and(|container| container.node == report.node) {
+            if self.container(id).is_some_and(|container| *container.node == report.node) {
                 let limits_hit =
                     usage.limits_hit.iter().take(8).map(|name| abridge(name, 32)).collect();
                 self.change_container(id, |container| {
-                    container.usage = ContainerUsage { limits_hit, ..usage }
+                    container.usage = Some(Box::new(ContainerUsage { limits_hit, ..usage }))
                 });
             }
         }

@@ -1,8 +1,9 @@
 //! The ApplicationMaster's protocol.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use super::application::{Application, Session, abridge};
+use super::application::{Application, Reply, Session, abridge};
 use super::attempts::LONGEST_DIAGNOSTICS;
 use super::sizing::names_problem;
 use super::{Cluster, Topic};
@@ -88,7 +89,11 @@ impl Cluster {
             return Err(ErrorClass::InvalidMasterRequest.with(problem));
         }
         // A repeat before the first allocate is a retry after a lost reply.
-        if application.session.as_ref().is_some_and(|session| session.last_reply.response_id != 0) {
+        if application
+            .session
+            .as_ref()
+            .is_some_and(|session| session.last_reply.rest.response_id != 0)
+        {
             return Err(ErrorClass::InvalidMasterRequest
                 .with(format!("Application Master is already registered : {id}")));
         }
@@ -111,7 +116,8 @@ impl Cluster {
             application.note(self.now, "ApplicationMaster registered".to_owned());
             self.save_application(id);
         }
-        let previous_nm_tokens = self.missing_node_tokens(attempt, &previous_containers);
+        let inherited: Vec<ContainerId> = previous_containers.iter().map(|it| it.id).collect();
+        let new_nodes = self.introduce_nodes(id, &inherited);
         let (application, queue) = (self.application(id)?, self.scheduler.queue_of(id));
         Ok(MasterRegistration {
             maximum_allocation: self.maximum_allocation(queue),
@@ -119,35 +125,45 @@ impl Cluster {
             modify_acl: application.record.submission.master.modify_acl.clone(),
             previous_containers,
             queue: application.record.submission.queue.clone(),
-            previous_nm_tokens,
+            previous_nm_tokens: self.node_tokens(attempt, &new_nodes),
             schedules_vcores: self.scheduler.tree().calculator == Calculator::Dominant,
             custom_resource_types: self.resource_types(),
         })
     }
 
-    fn missing_node_tokens(
+    /// The nodes of `containers` for which the master has no token yet, and is now to get one.
+    fn introduce_nodes(
         &mut self,
-        attempt: AttemptId,
-        containers: &[Container],
-    ) -> BTreeMap<NodeId, Token> {
+        id: ApplicationId,
+        containers: &[ContainerId],
+    ) -> Vec<Arc<NodeId>> {
         let key_id = self.record.keys.node.current.id;
-        let Some(application) = self.applications.get_mut(&attempt.application) else {
-            return BTreeMap::new();
-        };
-        let (Some(session), user) = (&mut application.session, application.record.user.clone())
+        let Some(Application { session: Some(session), containers: records, .. }) =
+            self.applications.get_mut(&id)
         else {
-            return BTreeMap::new();
+            return Vec::new();
         };
         if std::mem::replace(&mut session.node_key, key_id) != key_id {
             session.nodes_with_token.clear();
         }
-        let is_missing = |node: &&NodeId| {
-            self.nodes.get(*node).is_none_or(|node| session.nodes_with_token.insert(node.serial))
+        let is_new = |node: &&Arc<NodeId>| {
+            self.nodes
+                .get(node.as_ref())
+                .is_none_or(|node| session.nodes_with_token.insert(node.serial))
         };
-        let missing: Vec<_> = containers.iter().map(|it| &it.node).filter(is_missing).collect();
-        missing
-            .into_iter()
-            .map(|node| (node.clone(), self.node_token(attempt, &user, node)))
+        containers
+            .iter()
+            .map(|container| &records[container].node)
+            .filter(is_new)
+            .cloned()
+            .collect()
+    }
+
+    fn node_tokens(&self, attempt: AttemptId, nodes: &[Arc<NodeId>]) -> BTreeMap<NodeId, Token> {
+        let user = &self.applications[&attempt.application].record.user;
+        nodes
+            .iter()
+            .map(|node| (NodeId::clone(node), self.node_token(attempt, user, node)))
             .collect()
     }
 
@@ -157,13 +173,12 @@ impl Cluster {
         request: &AllocateRequest,
     ) -> RpcResult<Allocation> {
         let (attempt, id) = (token.attempt, token.attempt.application);
-        let last = &self.session(attempt)?.last_reply;
+        let Reply { rest: last, completed: acknowledged, .. } = &self.session(attempt)?.last_reply;
         if next_response_id(request.response_id) == last.response_id {
-            let replay = last.clone();
             self.applications
                 .entry(id)
                 .and_modify(|application| application.master_heard_at = self.now);
-            return Ok(replay);
+            return self.spell_out_last_reply(attempt);
         }
         if request.response_id != last.response_id {
             return Err(ErrorClass::InvalidMasterRequest.with(format!(
@@ -171,8 +186,7 @@ impl Cluster {
                 last.response_id, request.response_id
             )));
         }
-        let acknowledged: Vec<ContainerId> =
-            last.completed.iter().map(|status| status.id).collect();
+        let acknowledged = acknowledged.clone();
         if !self.application(id)?.is_final() {
             self.take_requests(id, request)?;
         }
@@ -183,15 +197,36 @@ impl Cluster {
             .filter_map(|update| self.update_container(id, update).err())
             .collect();
         self.allocate_room();
-        let reply = Allocation {
-            response_id: next_response_id(request.response_id),
-            update_errors,
-            ..self.collect_news(token)
-        };
+        let mut reply = self.collect_news(token);
+        reply.rest.response_id = next_response_id(request.response_id);
+        reply.rest.update_errors = update_errors;
         if let Some(session) = self.applications.get_mut(&id).and_then(|it| it.session.as_mut()) {
-            session.last_reply = reply.clone();
+            session.last_reply = reply;
         }
-        Ok(reply)
+        self.spell_out_last_reply(attempt)
+    }
+
+    /// The records are there: none is forgotten before the master has acknowledged its end.
+    fn spell_out_last_reply(&self, attempt: AttemptId) -> RpcResult<Allocation> {
+        let reply = &self.session(attempt)?.last_reply;
+        let completed = reply.completed.iter().filter_map(|id| {
+            let container = self.container(*id)?;
+            let end = container.end.as_ref()?;
+            Some(ContainerStatus {
+                id: *id,
+                state: ContainerState::Complete,
+                sub_state: SubState::Done,
+                exit_code: end.code,
+                diagnostics: end.diagnostics.clone(),
+                resource: container.resource.clone(),
+            })
+        });
+        Ok(Allocation {
+            allocated: reply.allocated.iter().filter_map(|id| self.with_token(*id)).collect(),
+            completed: completed.collect(),
+            nm_tokens: self.node_tokens(attempt, &reply.new_nodes),
+            ..reply.rest.clone()
+        })
     }
 
     fn take_requests(&mut self, id: ApplicationId, request: &AllocateRequest) -> RpcResult<()> {
@@ -253,12 +288,12 @@ impl Cluster {
         Ok(())
     }
 
-    fn collect_news(&mut self, token: &AmTokenId) -> Allocation {
+    fn collect_news(&mut self, token: &AmTokenId) -> Reply {
         let (attempt, id) = (token.attempt, token.attempt.application);
         let newest_key = self.record.keys.master.newest().id;
         let Some(session) = self.applications.get_mut(&id).and_then(|it| it.session.as_mut())
         else {
-            return Allocation::default();
+            return Reply::default();
         };
         session.has_new_warnings = false;
         let needs_token = token.key_id != newest_key
@@ -266,29 +301,17 @@ impl Cluster {
         let (granted, resized) =
             (std::mem::take(&mut session.granted), std::mem::take(&mut session.resized));
         let changed_nodes = std::mem::take(&mut session.changed_nodes);
-        let allocated: Vec<Container> =
-            granted.into_keys().filter_map(|container| self.acquire(container)).collect();
-        let nm_tokens = self.missing_node_tokens(attempt, &allocated);
+        let allocated: Vec<ContainerId> =
+            granted.into_keys().filter(|id| self.live_container(*id).is_some()).collect();
+        allocated.iter().for_each(|container| self.acquire(*container));
+        let new_nodes = self.introduce_nodes(id, &allocated);
         let application = &self.applications[&id];
-        let completed = application.undelivered.iter().take(MOST_COMPLETIONS).filter_map(|id| {
-            let container = &application.containers[id];
-            let end = container.end.as_ref()?;
-            Some(ContainerStatus {
-                id: *id,
-                state: ContainerState::Complete,
-                sub_state: SubState::Done,
-                exit_code: end.code,
-                diagnostics: end.diagnostics.clone(),
-                resource: container.resource.clone(),
-            })
-        });
+        let completed = application.undelivered.iter().take(MOST_COMPLETIONS).copied().collect();
         let queue = self.scheduler.queue_of(id);
         let label = queue.and_then(|queue| {
             self.label_for(queue, [&application.record.submission.label, &None]).ok()
         });
-        Allocation {
-            allocated,
-            completed: completed.collect(),
+        let rest = Allocation {
             headroom: self.scheduler.headroom(id, &label.unwrap_or_default()),
             updated_nodes: changed_nodes
                 .iter()
@@ -300,7 +323,6 @@ impl Cluster {
                 .warned()
                 .filter(|container| container.application() == id)
                 .collect(),
-            nm_tokens,
             am_token: needs_token.then(|| self.master_token(attempt)),
             application_priority: application.record.priority,
             updated: resized
@@ -308,7 +330,8 @@ impl Cluster {
                 .filter_map(|(id, kind)| self.updated_container(id, kind))
                 .collect(),
             ..Allocation::default()
-        }
+        };
+        Reply { allocated, completed, new_nodes, rest }
     }
 
     /// Whether `allocate` would now return something or fail.

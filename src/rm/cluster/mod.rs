@@ -13,16 +13,21 @@ pub mod records;
 mod recovery;
 mod reports;
 mod resizing;
+mod serials;
 #[cfg(test)]
 mod simulation;
 mod sizing;
 mod submission;
+mod sweep;
 #[cfg(test)]
 mod tests;
 mod timers;
 mod user_tokens;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+
+use foldhash::fast::RandomState;
+use indexmap::IndexMap;
 
 pub use application::abridge;
 
@@ -33,6 +38,7 @@ use crate::wire::{ErrorClass, RpcError, RpcResult};
 use application::Application;
 use nodes::Node;
 use records::{ClusterRecord, UserTokenRecord, Write};
+use sweep::Sweep;
 use timers::{Timer, Timers};
 
 /// Something that a long poll can wait for.
@@ -82,10 +88,13 @@ pub struct Cluster {
     history: VecDeque<ApplicationId>,
     /// The size of all launch contexts held.
     context_bytes: usize,
-    nodes: BTreeMap<NodeId, Node>,
+    /// Hashed for speed, and yet in an order that repeats from run to run.
+    nodes: IndexMap<NodeId, Node, RandomState>,
     nodes_added: u32,
+    applications_added: u32,
     user_tokens: BTreeMap<Vec<u8>, UserTokenRecord>,
     timers: Timers,
+    sweep: Sweep,
     counters: Counters,
     effects: Effects,
 }
@@ -105,6 +114,7 @@ impl Cluster {
         {
             self.timers.set(Timer::Preemption, now + preemption.interval);
         }
+        self.sweep();
         (reply, std::mem::take(&mut self.effects))
     }
 
@@ -125,7 +135,8 @@ impl Cluster {
             Timer::Drain(node) => self.on_drain_deadline(&node),
             Timer::Master(application) => self.on_master_timer(application),
             Timer::Lifetime(application) => self.on_lifetime_over(application),
-            Timer::Container(container) => self.on_container_timer(container),
+            Timer::Starts(application) => self.expire_unstarted(application),
+            Timer::Grace(container) => self.order_stop(container),
             Timer::Preemption => self.preempt(),
             Timer::Keys => {
                 self.record.keys.advance(self.now);
@@ -173,6 +184,11 @@ impl Cluster {
             .writes
             .push(Write::Application(id, Some(Box::new(application.record.clone()))));
         self.effects.news.extend([Topic::Application(id), Topic::Master(id)]);
+    }
+
+    fn new_application_serial(&mut self) -> u32 {
+        self.applications_added = self.applications_added.wrapping_add(1);
+        self.applications_added
     }
 
     fn application(&self, id: ApplicationId) -> RpcResult<&Application> {

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use super::heartbeat::bounded;
 use super::records::{NodeRecord, Write};
+use super::serials::Serials;
 use super::sizing::{MOST_LABELS, names_problem};
 use super::timers::Timer;
 use super::{Cluster, Topic};
@@ -45,7 +46,7 @@ pub struct Node {
     /// Containers that it runs though they should not exist; they take room until they are gone.
     pub strays: BTreeSet<ContainerId>,
     /// Unfinished ones that have left something there.
-    pub applications: BTreeSet<ApplicationId>,
+    pub applications: Serials,
     pub orders: Orders,
 }
 
@@ -61,7 +62,7 @@ impl Node {
             node_utilization: Utilization::default(),
             containers: BTreeSet::new(),
             strays: BTreeSet::new(),
-            applications: BTreeSet::new(),
+            applications: Serials::default(),
             orders: Orders::default(),
         }
     }
@@ -94,10 +95,11 @@ impl Cluster {
     }
 
     pub(super) fn order_application_cleanup(&mut self, id: ApplicationId) {
+        let serial = self.applications[&id].serial;
         let holders = self
             .nodes
             .values_mut()
-            .filter_map(|node| node.applications.remove(&id).then(|| node.record.id.clone()));
+            .filter_map(|node| node.applications.remove(serial).then(|| node.record.id.clone()));
         for node in holders.collect::<Vec<_>>() {
             self.order(&node, |orders| orders.applications_to_clean_up.extend([id]));
         }
@@ -253,7 +255,7 @@ impl Cluster {
         let Some(node) = self.nodes.get(id) else { return };
         let deadline = node.heard_at + self.policy.node_expiry;
         if node.record.gone.is_some() {
-            self.nodes.remove(id);
+            self.nodes.swap_remove(id);
             self.scheduler.remove_node(id);
             self.timers.cancel(&Timer::Drain(id.clone()));
             self.write(Write::Node(id.clone(), None));

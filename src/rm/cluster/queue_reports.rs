@@ -39,7 +39,9 @@ impl Cluster {
     pub fn node_reports(&self, states: &[NodeState]) -> Vec<NodeReport> {
         let nodes =
             self.nodes.values().filter(|node| states.is_empty() || states.contains(&node.state()));
-        nodes.map(|node| self.node_report(node)).collect()
+        let mut reports: Vec<_> = nodes.map(|node| self.node_report(node)).collect();
+        reports.sort_unstable_by(|one, other| one.id.cmp(&other.id));
+        reports
     }
 
     pub fn node_counts(&self) -> NodeCounts {

@@ -1,8 +1,9 @@
 //! What outlives a restart. A change to these types is a change of the state's format.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::model::{
     ApplicationId, ApplicationState, AttemptId, AttemptState, ContainerId, ContainerUsage,
@@ -87,17 +88,23 @@ pub enum Phase {
     OnNode,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Ending {
     pub at: Millis,
     pub code: ExitCode,
     pub diagnostics: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+fn shared<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<NodeId>, D::Error> {
+    NodeId::deserialize(deserializer).map(Arc::new)
+}
+
+/// Kept small, since there may be a million. It is read in this form only from format 1.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct ContainerRecord {
     pub id: ContainerId,
-    pub node: NodeId,
+    #[serde(deserialize_with = "shared")]
+    pub node: Arc<NodeId>,
     pub node_http_port: u16,
     pub resource: Resource,
     pub priority: i32,
@@ -108,11 +115,14 @@ pub struct ContainerRecord {
     pub created_at: Millis,
     pub phase: Phase,
     /// Why we want it to end, and from when by force.
-    pub stop: Option<Ending>,
+    pub stop: Option<Box<Ending>>,
     pub end: Option<Ending>,
     /// Whether its master has acknowledged the end, or has no use for it.
     pub delivered: bool,
-    pub usage: ContainerUsage,
+    pub usage: Option<Box<ContainerUsage>>,
+    /// When its first token expires, if this run handed it out.
+    #[serde(skip)]
+    pub start_by: Option<Millis>,
     /// The application's revision at the last change.
     #[serde(skip)]
     pub revision: u64,
@@ -163,6 +173,8 @@ pub enum Write {
     Application(ApplicationId, Option<Box<ApplicationRecord>>),
     Launch(ApplicationId, Option<Box<LaunchRecord>>),
     Container(ContainerId, Option<Box<ContainerRecord>>),
+    /// Every container has been written since the last of these, or since the run began.
+    EndOfSweep,
     Node(NodeId, Option<Box<NodeRecord>>),
     UserToken(u64, Option<Box<UserTokenRecord>>),
 }

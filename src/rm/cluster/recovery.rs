@@ -42,6 +42,8 @@ impl Cluster {
             context_bytes: 0,
             nodes: Default::default(),
             nodes_added: 0,
+            applications_added: 0,
+            sweep: Default::default(),
             user_tokens: Default::default(),
             timers: Default::default(),
             counters: Default::default(),
@@ -76,7 +78,8 @@ impl Cluster {
             let (id, path) = (record.submission.id, record.submission.queue.clone());
             let context = saved.launches.remove(&id).map(|launch| launch.context);
             ids.push((record.finished_at, id));
-            let mut application = Application::new(record, context, self.now);
+            let mut application =
+                Application::new(record, context, self.new_application_serial(), self.now);
             let is_finishing = application
                 .attempt()
                 .is_some_and(|attempt| attempt.state == AttemptState::Finishing);
@@ -134,7 +137,7 @@ impl Cluster {
         self.scheduler.adopt(id, &container.node, container.resource.clone(), container.is_master);
         if let Some(stop) = &container.stop {
             self.scheduler.disown(&id);
-            self.timers.set(Timer::Container(id), stop.at);
+            self.timers.set(Timer::Grace(id), stop.at);
         }
         self.track(container);
     }

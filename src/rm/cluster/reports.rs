@@ -8,7 +8,7 @@ use super::records::{AttemptRecord, ContainerRecord};
 use crate::model::{
     ApplicationDetail, ApplicationFilter, ApplicationId, ApplicationReport, ApplicationState,
     ApplicationUsage, AttemptId, AttemptReport, ContainerDetail, ContainerId, ContainerReport,
-    ContainerState, ExitCode, FilterScope, LogAggregationStatus, Millis, Resource, Watch,
+    ContainerState, ExitCode, FilterScope, LogAggregationStatus, Millis, NodeId, Resource, Watch,
 };
 use crate::rm::acl::Principal;
 use crate::rm::amount::Amount;
@@ -316,7 +316,7 @@ impl Cluster {
             report: describe_container(application, container),
             is_master: container.is_master,
             allocation_request_id: container.request_id,
-            usage: container.usage.clone(),
+            usage: container.usage.as_deref().cloned().unwrap_or_default(),
         });
         let waiting = self.scheduler.explain(id);
         Ok(ApplicationDetail {
@@ -342,7 +342,7 @@ fn describe_container(application: &Application, container: &ContainerRecord) ->
     ContainerReport {
         id: container.id,
         resource: container.resource.clone(),
-        node: container.node.clone(),
+        node: NodeId::clone(&container.node),
         priority: container.priority,
         created_at: container.created_at,
         finished_at: end.map_or(0, |end| end.at),

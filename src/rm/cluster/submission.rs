@@ -161,7 +161,8 @@ impl Cluster {
             id,
             Some(Box::new(LaunchRecord { application: id, context: context.clone() })),
         ));
-        let mut application = Application::new(record, Some(context), self.now);
+        let mut application =
+            Application::new(record, Some(context), self.new_application_serial(), self.now);
         application
             .note(self.now, format!("Submitted by {} and accepted into queue {path}", who.name));
         self.enter(application, queue);

@@ -9,8 +9,10 @@ pub enum Timer {
     Drain(NodeId),
     Master(ApplicationId),
     Lifetime(ApplicationId),
-    /// The container was never started, or its grace after SIGTERM is over.
-    Container(ContainerId),
+    /// One of its containers may not have been started in time.
+    Starts(ApplicationId),
+    /// The container has had its time after SIGTERM.
+    Grace(ContainerId),
     Preemption,
     Keys,
 }
@@ -26,6 +28,12 @@ impl Timers {
         self.cancel(&timer);
         self.by_timer.insert(timer.clone(), at);
         self.by_time.insert((at, timer));
+    }
+
+    pub fn set_no_later(&mut self, timer: Timer, at: Millis) {
+        if self.by_timer.get(&timer).is_none_or(|earlier| at < *earlier) {
+            self.set(timer, at);
+        }
     }
 
     pub fn cancel(&mut self, timer: &Timer) {

@@ -1,6 +1,7 @@
 //! Hands out room: the neediest queue first, then its first application, then the nearest node.
 
 use std::ops::Bound;
+use std::sync::Arc;
 
 use super::Scheduler;
 use super::asks::{Applicant, Ask, AskKey, Purpose};
@@ -16,7 +17,7 @@ use crate::rm::amount::Amount;
 #[derive(Debug)]
 pub struct Grant {
     pub container: ContainerId,
-    pub node: NodeId,
+    pub node: Arc<NodeId>,
     pub key: AskKey,
     /// The rows of the ask that it used up.
     pub taken: Ask,

@@ -14,7 +14,7 @@ mod queues;
 mod reservation;
 mod shares;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 
 pub use allocation::Grant;
 pub use asks::{AskKey, Purpose, Row};
@@ -29,6 +29,8 @@ use nodes::{Node, NodeKey};
 use partition::{Partition, QueueLoad};
 use placements::Placement;
 use preemption::Promise;
+
+type HashMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;
 
 /// The applications in a queue and in those below it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -73,11 +75,11 @@ impl Scheduler {
             epoch,
             serial: 0,
             partitions: BTreeMap::new(),
-            nodes: HashMap::new(),
+            nodes: HashMap::default(),
             node_keys: BTreeMap::new(),
-            hosts: HashMap::new(),
+            hosts: HashMap::default(),
             applicants: BTreeMap::new(),
-            placements: HashMap::new(),
+            placements: HashMap::default(),
             warned: BTreeMap::new(),
             promises: Vec::new(),
         }

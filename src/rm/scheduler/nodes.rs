@@ -1,12 +1,12 @@
 //! Nodes as the scheduler sees them: room, and whether it is on offer.
 
-use std::collections::BTreeSet;
+use std::sync::Arc;
 
 use super::partition::Partition;
 use super::queues::QueueIndex;
 use super::reservation::Hold;
 use super::{Scheduler, partition_in};
-use crate::model::{ContainerId, NodeId, Resource};
+use crate::model::{NodeId, Resource};
 use crate::rm::amount::Amount;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -23,14 +23,14 @@ pub struct NodeSpec {
 
 #[derive(Debug)]
 pub struct Node {
-    pub id: NodeId,
+    pub id: Arc<NodeId>,
     pub spec: NodeSpec,
     pub used: Resource,
     /// The part of `used` that ApplicationMasters hold.
     pub masters: Resource,
     /// The part of `used` that containers hold which were told to stop.
     pub leaving: Resource,
-    pub containers: BTreeSet<ContainerId>,
+    pub containers: usize,
     pub reserved: Option<(QueueIndex, Hold)>,
     /// How many containers preemption is making room for here.
     pub promises: usize,
@@ -88,12 +88,12 @@ impl Scheduler {
     fn insert_node(&mut self, id: &NodeId, spec: NodeSpec) -> NodeKey {
         let key = NodeKey(self.next_serial());
         let node = Node {
-            id: id.clone(),
+            id: Arc::new(id.clone()),
             spec,
             used: Resource::default(),
             masters: Resource::default(),
             leaving: Resource::default(),
-            containers: BTreeSet::new(),
+            containers: 0,
             reserved: None,
             promises: 0,
             listed: None,
@@ -107,9 +107,11 @@ impl Scheduler {
     /// Forgets a node, so that its size no longer counts as something that the cluster has.
     pub fn remove_node(&mut self, id: &NodeId) {
         let Some(key) = self.node_keys.remove(id) else { return };
-        for container in self.nodes[&key].containers.clone() {
-            self.release(&container);
-        }
+        let placed = self.placements.iter().filter(|(_, placement)| placement.node == key);
+        let mut placed: Vec<_> =
+            placed.take(self.nodes[&key].containers).map(|(id, _)| *id).collect();
+        placed.sort();
+        placed.iter().for_each(|container| self.release(container));
         self.detach(key);
         self.nodes.remove(&key);
         if let Some(keys) = self.hosts.get_mut(&id.host) {
@@ -160,7 +162,10 @@ impl Scheduler {
         if node.is_on_offer() {
             let free = node.free();
             partition.free.insert(self.tree.calculator, key, &free);
-            let rack = partition.free_by_rack.entry(node.spec.rack.clone()).or_default();
+            let rack = match partition.free_by_rack.get_mut(&node.spec.rack) {
+                Some(rack) => rack,
+                None => partition.free_by_rack.entry(node.spec.rack.clone()).or_default(),
+            };
             rack.insert(self.tree.calculator, key, &free);
             node.listed = Some(free);
         }

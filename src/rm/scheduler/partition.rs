@@ -1,8 +1,9 @@
 //! The nodes with one label, and what each queue uses and wants of them.
 
 use std::cmp::Reverse;
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
+use super::HashMap;
 use super::free_index::FreeIndex;
 use super::queues::{QueueIndex, QueueTree, ROOT};
 use super::reservation::Reservation;
@@ -48,7 +49,10 @@ pub struct QueueLoad {
 
 impl QueueLoad {
     pub fn change_user(&mut self, name: &str, change: impl FnOnce(&mut UserLoad)) {
-        let user = self.users.entry(name.to_owned()).or_default();
+        let user = match self.users.get_mut(name) {
+            Some(user) => user,
+            None => self.users.entry(name.to_owned()).or_default(),
+        };
         self.waiting_users -= usize::from(user.waiting > 0);
         change(user);
         self.waiting_users += usize::from(user.waiting > 0);

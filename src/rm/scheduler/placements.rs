@@ -1,11 +1,11 @@
 //! Containers' charges against their nodes and their queues.
 
-use super::nodes::NodeKey;
+use super::nodes::{Node, NodeKey};
 use super::{Scheduler, partition_in};
 use crate::model::{ApplicationId, ContainerId, NodeId, Resource};
 use crate::rm::amount::Amount;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Placement {
     pub node: NodeKey,
     /// The node's label at the time.
@@ -15,6 +15,17 @@ pub struct Placement {
     pub serial: u64,
     /// False once it is told to stop: its queue is refunded then, and its node when it has ended.
     pub owned: bool,
+}
+
+impl Placement {
+    fn charge(&self, node: &mut Node, apply: fn(&mut Resource, &Resource)) {
+        apply(&mut node.used, &self.size);
+        if !self.owned {
+            apply(&mut node.leaving, &self.size);
+        } else if self.is_master {
+            apply(&mut node.masters, &self.size);
+        }
+    }
 }
 
 impl Scheduler {
@@ -36,59 +47,62 @@ impl Scheduler {
         let applicant = self.applicants.get_mut(&id.application());
         let owned = applicant.is_some_and(|applicant| applicant.containers.insert(id));
         let (label, serial) = (self.nodes[&node].spec.label.clone(), self.next_serial());
-        self.placements.insert(id, Placement { node, label, size, is_master, serial, owned });
-        self.charge_node(&id, Resource::grow);
+        let placement = Placement { node, label, size, is_master, serial, owned };
+        self.change_node(node, |node| {
+            node.containers += 1;
+            placement.charge(node, Resource::grow);
+        });
+        self.placements.insert(id, placement);
         self.admit(id.application());
         self.charge_queue(&id);
     }
 
     pub fn resize(&mut self, id: &ContainerId, size: Resource) {
         self.refund_queue(id);
-        self.charge_node(id, Resource::shrink);
-        self.placements.entry(*id).and_modify(|placement| placement.size = size);
-        self.charge_node(id, Resource::grow);
+        self.change_placement(id, |placement| placement.size = size);
         self.charge_queue(id);
     }
 
     /// For a container that was told to stop.
     pub fn disown(&mut self, id: &ContainerId) {
-        if !self.placements.get(id).is_some_and(|placement| placement.owned) {
-            return;
-        }
-        self.cancel_growth(*id);
-        self.warned.remove(id);
-        self.refund_queue(id);
-        self.charge_node(id, Resource::shrink);
-        self.placements.entry(*id).and_modify(|placement| placement.owned = false);
-        self.charge_node(id, Resource::grow);
-        if let Some(applicant) = self.applicants.get_mut(&id.application()) {
-            applicant.containers.remove(id);
+        if self.leave_application(id) {
+            self.change_placement(id, |placement| placement.owned = false);
         }
     }
 
     /// For a container that has ended.
     pub fn release(&mut self, id: &ContainerId) {
-        self.disown(id);
-        self.charge_node(id, Resource::shrink);
+        self.leave_application(id);
         let Some(placement) = self.placements.remove(id) else { return };
-        if let Some(node) = self.nodes.get_mut(&placement.node) {
-            node.containers.remove(id);
-        }
+        self.change_node(placement.node, |node| {
+            node.containers -= 1;
+            placement.charge(node, Resource::shrink);
+        });
         self.note_progress(&placement);
     }
 
-    fn charge_node(&mut self, id: &ContainerId, apply: fn(&mut Resource, &Resource)) {
-        let Some(placement) = self.placements.get(id) else { return };
-        let (size, owned, is_master) =
-            (placement.size.clone(), placement.owned, placement.is_master);
-        self.change_node(placement.node, |node| {
-            node.containers.insert(*id);
-            apply(&mut node.used, &size);
-            if !owned {
-                apply(&mut node.leaving, &size);
-            } else if is_master {
-                apply(&mut node.masters, &size);
-            }
+    /// Returns whether the application still owned the container.
+    fn leave_application(&mut self, id: &ContainerId) -> bool {
+        if !self.placements.get(id).is_some_and(|placement| placement.owned) {
+            return false;
+        }
+        self.cancel_growth(*id);
+        self.warned.remove(id);
+        self.refund_queue(id);
+        if let Some(applicant) = self.applicants.get_mut(&id.application()) {
+            applicant.containers.remove(id);
+        }
+        true
+    }
+
+    fn change_placement(&mut self, id: &ContainerId, change: impl FnOnce(&mut Placement)) {
+        let Some(placement) = self.placements.get_mut(id) else { return };
+        let before = placement.clone();
+        change(placement);
+        let after = placement.clone();
+        self.change_node(after.node, |node| {
+            before.charge(node, Resource::shrink);
+            after.charge(node, Resource::grow);
         });
     }
 

@@ -15,6 +15,7 @@ impl MasterProtocol for Manager {
 
     async fn allocate(&self, caller: &Caller, request: AllocateRequest) -> RpcResult<Allocation> {
         let token = caller.am_token()?;
+        let _turn = self.allocations.acquire().await;
         self.driver.call(|cluster| cluster.allocate(token, &request)).await
     }
 

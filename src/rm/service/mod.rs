@@ -8,6 +8,8 @@ mod nodes;
 
 use std::sync::{Arc, Mutex, PoisonError};
 
+use tokio::sync::Semaphore;
+
 pub use gates::{ClientGate, MasterGate, NodeGate};
 
 use super::access::Access;
@@ -31,6 +33,8 @@ pub struct Manager {
     pub driver: Arc<Driver>,
     pub staging: Arc<Staging>,
     pub audit: Audit,
+    /// Bounds the replies to `allocate` that wait for the journal, each full of tokens.
+    pub allocations: Semaphore,
     pub secret: Option<ClusterSecret>,
     pub surroundings: Mutex<Arc<Surroundings>>,
 }

@@ -196,7 +196,7 @@ pub fn application(report: &ApplicationReport, master: Option<&ContainerReport>)
         "trackingUI": tracking_page,
         "trackingUrl": report.tracking_url,
         "diagnostics": report.diagnostics,
-        "clusterId": report.id.cluster_timestamp,
+        "clusterId": ({ report.id.cluster_timestamp }),
         "applicationType": report.application_type,
         "applicationTags": report.tags.join(","),
         "priority": report.priority,

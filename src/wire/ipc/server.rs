@@ -20,6 +20,8 @@ const MAX_CONNECTIONS: usize = 16_384;
 const MAX_CALLS_PER_CONNECTION: usize = 64;
 /// Shared by all requests over [`MAX_HANDSHAKE_FRAME`] on one port.
 const LARGE_REQUEST_BUDGET: usize = 256 << 20;
+/// Small, since every connection has one; a longer frame is read past it.
+const READ_BUFFER: usize = 2048;
 const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
 const FRAME_TIME: Duration = Duration::from_secs(60);
 const IDLE_TIME: Duration = Duration::from_secs(600);
@@ -90,12 +92,15 @@ impl Server {
 
     async fn converse(&self, stream: TcpStream) {
         let Ok(address) = stream.peer_addr() else { return };
-        let mut stream = BufReader::new(stream);
-        let handshake = in_time(HANDSHAKE_TIME, handshake::accept(&mut stream, &*self.policy));
+        let mut stream = BufReader::with_capacity(READ_BUFFER, stream);
+        // Boxed, or the task would keep room for a copy in each wrapper for as long as it lives.
+        let handshake =
+            in_time(HANDSHAKE_TIME, Box::pin(handshake::accept(&mut stream, &*self.policy)));
         let Some(caller) = self.lobby.hold(address.ip(), handshake).await else { return };
         let unread = std::io::Cursor::new(stream.buffer().to_vec());
         let (reader, mut writer) = stream.into_inner().into_split();
-        let mut reader = BufReader::new(tokio::io::AsyncReadExt::chain(unread, reader));
+        let mut reader =
+            BufReader::with_capacity(READ_BUFFER, tokio::io::AsyncReadExt::chain(unread, reader));
         let fault = match caller {
             Err(fault) => fault,
             Ok(caller) => {

@@ -11,7 +11,7 @@ fn id_part<T: Value + PartialOrd + Default>(fields: &Reader, tag: u32) -> Decode
 
 impl Message for ApplicationId {
     fn write<'a>(&self, out: &'a mut Writer) -> &'a mut Writer {
-        out.put(1, &self.id).put(2, &self.cluster_timestamp)
+        out.put(1, &self.id).put(2, &{ self.cluster_timestamp })
     }
 
     fn read(fields: &Reader) -> Decoded<Self> {

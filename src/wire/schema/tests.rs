@@ -215,6 +215,17 @@ fn a_log_token_opens_one_application_until_it_expires() {
 }
 
 #[test]
+fn a_nested_message_of_any_length_is_framed_as_bytes_are() {
+    for length in (120..130).chain(16_375..16_385).chain([0, 1 << 21]) {
+        let (inner, mut nested, mut plain) =
+            ((1, vec![7u8; length]), Writer::default(), Writer::default());
+        nested.put(1, &inner).put(2, &true);
+        plain.bytes(1, inner.to_bytes()).put(2, &true);
+        assert!(nested.into_bytes() == plain.into_bytes(), "{length}");
+    }
+}
+
+#[test]
 fn lists_and_nesting_are_bounded() {
     let many = <Wrapped as Body<Vec<String>>>::decode(&[0x0a, 0].repeat(300_000));
     assert!(many.unwrap_err().to_string().contains("262144 fields"));

@@ -72,13 +72,14 @@ fn assert_eventful(tally: Option<Tally>) {
         preemptions,
         later_attempts,
         reservations,
+        sweeps,
         ..
     }) = tally
     else {
         return;
     };
     let counts =
-        [completions, restarts, lost_containers, preemptions, later_attempts, reservations];
+        [completions, restarts, lost_containers, preemptions, later_attempts, reservations, sweeps];
     assert!(counts.iter().all(|count| *count >= 20), "{counts:?}");
 }
 

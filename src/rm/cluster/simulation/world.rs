@@ -1,6 +1,6 @@
 //! The clock, the network, the disk and the clients.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::LazyLock;
 
@@ -26,6 +26,7 @@ pub struct Tally {
     pub steps: u64,
     pub completions: u64,
     pub restarts: u64,
+    pub sweeps: u64,
     pub lost_containers: u64,
     pub preemptions: u64,
     pub later_attempts: u64,
@@ -42,6 +43,7 @@ pub struct World<'a> {
     /// `None` while it is down.
     pub cluster: Option<Cluster>,
     pub saved: Saved,
+    rewritten: BTreeSet<ContainerId>,
     pub nodes: Vec<Node>,
     pub masters: BTreeMap<ContainerId, Master>,
     /// The job of each application that has an id.
@@ -70,7 +72,8 @@ pub fn principal(name: &str) -> Principal {
     Principal { name: name.to_owned(), ..Principal::default() }
 }
 
-fn store(saved: &mut Saved, write: Write) {
+/// The journal would lose a container that a whole sweep has not `rewritten`.
+fn store(saved: &mut Saved, rewritten: &mut BTreeSet<ContainerId>, write: Write) {
     fn put<K: Ord, V>(map: &mut BTreeMap<K, V>, key: K, value: Option<Box<V>>) {
         match value {
             Some(value) => map.insert(key, *value),
@@ -81,7 +84,16 @@ fn store(saved: &mut Saved, write: Write) {
         Write::Cluster(record) => saved.cluster = Some(*record),
         Write::Application(id, record) => put(&mut saved.applications, id, record),
         Write::Launch(id, record) => put(&mut saved.launches, id, record),
-        Write::Container(id, record) => put(&mut saved.containers, id, record),
+        Write::Container(id, record) => {
+            rewritten.insert(id);
+            put(&mut saved.containers, id, record)
+        }
+        Write::EndOfSweep => {
+            let lost: Vec<_> =
+                saved.containers.keys().filter(|id| !rewritten.contains(id)).collect();
+            assert!(lost.is_empty(), "the sweep missed {lost:?}");
+            rewritten.clear();
+        }
         Write::Node(id, record) => put(&mut saved.nodes, id, record),
         Write::UserToken(id, record) => put(&mut saved.user_tokens, id, record),
     }
@@ -97,6 +109,7 @@ impl<'a> World<'a> {
             tally,
             cluster: None,
             saved: Saved::default(),
+            rewritten: BTreeSet::new(),
             masters: BTreeMap::new(),
             jobs: BTreeMap::new(),
             accepted: BTreeMap::new(),
@@ -166,7 +179,10 @@ impl<'a> World<'a> {
         if self.tally.steps.is_multiple_of(8) {
             self.check_reasons();
         }
-        effects.writes.into_iter().for_each(|write| store(&mut self.saved, write));
+        for write in effects.writes {
+            self.tally.sweeps += u64::from(matches!(write, Write::EndOfSweep));
+            store(&mut self.saved, &mut self.rewritten, write);
+        }
         for launch in effects.launches {
             self.launch(Rc::new(launch), self.run);
         }
@@ -206,6 +222,7 @@ impl<'a> World<'a> {
                 .unwrap(),
         );
         self.run += 1;
+        self.rewritten.clear();
         self.step(|_| ());
         self.check_nothing_accepted_is_lost();
         // Their long polls have failed.

@@ -113,6 +113,41 @@ fn silent_masters_and_unused_allocations_expire() {
 }
 
 #[test]
+fn each_unused_allocation_expires_at_its_own_time() {
+    let settings = "yarn.resourcemanager.rm.container-allocation.expiry-interval-ms=5s";
+    let mut bench = Bench::new(settings, &[4096]);
+    let id = bench.join("ann", "default");
+    let [_started, first, second] = [(); 3].map(|()| {
+        bench.pass(1000);
+        bench.ask(id, &[tasks(1, 512)])[0].id
+    });
+    bench.running.retain(|id, _| ![first, second].contains(id));
+    bench.beat("n0", &[]);
+    for (time, expired) in [(3999, None), (1, Some(first)), (999, None), (1, Some(second))] {
+        bench.pass(time);
+        assert_eq!(bench.beat("n0", &[]).containers_to_clean_up, Vec::from_iter(expired));
+    }
+}
+
+#[test]
+fn a_lost_reply_is_sent_again_as_it_was() {
+    let mut bench = Bench::new("", &[4096, 4096]);
+    let id = bench.join("ann", "default");
+    let ended = bench.ask(id, &[tasks(1, 512)])[0].id;
+    bench.end(ended, 3);
+    let lost = bench.try_ask(id, &[tasks(4, 512)]).unwrap();
+    assert_eq!((lost.allocated.len(), lost.completed.len(), lost.nm_tokens.len()), (4, 1, 1));
+    bench.pass(1000);
+    bench.end(lost.allocated[0].id, 4);
+    let key_id = bench.cluster.record.keys.master.current.id;
+    let token = AmTokenId { attempt: bench.attempt(id), key_id };
+    let repeat = AllocateRequest { response_id: lost.response_id - 1, ..Default::default() };
+    assert_eq!(bench.call(|it| it.allocate(&token, &repeat)).unwrap(), lost);
+    let [next] = &bench.news(id).completed[..] else { panic!("one completion") };
+    assert_eq!((next.id, next.exit_code), (lost.allocated[0].id, ExitCode(4)));
+}
+
+#[test]
 fn a_master_touches_no_other_applications_containers() {
     let mut bench = Bench::new("", &[4096]);
     let (victim, other) = (bench.join("ann", "default"), bench.join("eve", "default"));

@@ -232,7 +232,7 @@ impl Bench {
         mut request: AllocateRequest,
     ) -> RpcResult<Allocation> {
         let session = self.cluster.applications[&id].session.as_ref();
-        request.response_id = session.map_or(0, |session| session.last_reply.response_id);
+        request.response_id = session.map_or(0, |session| session.last_reply.rest.response_id);
         let token = AmTokenId {
             attempt: self.attempt(id),
             key_id: self.cluster.record.keys.master.current.id,

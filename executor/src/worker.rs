@@ -14,7 +14,7 @@ use rustix::process::{PidfdFlags, pidfd_open};
 
 use crate::account::Account;
 use crate::layout::Layout;
-use crate::protocol::{Profile, Reply, WorkerScope, WorkerTask, send};
+use crate::protocol::{Profile, Reply, SMALL_ARENAS, WorkerScope, WorkerTask, send};
 use crate::requests::Executor;
 use crate::sandbox::{Program, Sandbox, View};
 use crate::sys;
@@ -39,7 +39,8 @@ impl Program for Worker<'_> {
         unistd::dup2_stdin(self.connection)?;
         unistd::dup2_stdout(self.connection)?;
         let arguments = [c"keddah", c"worker", &CString::new(self.task.to_string())?];
-        unistd::fexecve::<_, _, CString>(&self.program, &arguments, &[]).context(
+        let environment = [CString::new(format!("{}={}", SMALL_ARENAS.0, SMALL_ARENAS.1))?];
+        unistd::fexecve(&self.program, &arguments, &environment).context(
             "the job's account cannot run the keddah binary; make it executable for everyone",
         )
     }

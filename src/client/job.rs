@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
+use keddah_executor::protocol::SMALL_ARENAS;
 use serde::{Deserialize, Serialize};
 
 use super::shell;
@@ -69,7 +70,11 @@ impl Job {
         LaunchContext {
             resources: [(MASTER_BINARY.to_owned(), binary)].into(),
             credentials: Credentials { secrets, ..Credentials::default() }.encode(),
-            environment: [program.summary(&self.task.resources).into_task_variable()].into(),
+            environment: [
+                program.summary(&self.task.resources).into_task_variable(),
+                (SMALL_ARENAS.0.to_owned(), SMALL_ARENAS.1.to_owned()),
+            ]
+            .into(),
             commands: vec![command],
             ..LaunchContext::default()
         }

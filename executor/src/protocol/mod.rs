@@ -17,6 +17,9 @@ pub(crate) use frame::{receive, receive_bytes, send};
 pub use names::{ApplicationName, ContainerName, LinkName, UserName};
 pub use record::{Cause, End, ExitRecord, Process, Usage};
 
+/// For the environment of a `keddah` whose address space is limited: its allocator would reserve 1 GB.
+pub const SMALL_ARENAS: (&str, &str) = ("MIMALLOC_ARENA_RESERVE", "32MiB");
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case", deny_unknown_fields)]
 pub enum Request {

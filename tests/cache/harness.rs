@@ -15,6 +15,7 @@ use keddah::internals::cache::*;
 use keddah::internals::model::*;
 use keddah::internals::storage::Settings;
 use keddah::internals::wire::{ErrorClass, RpcResult};
+use keddah_executor::protocol::SMALL_ARENAS;
 use keddah_test_support::{RunToEnd, Scratch, User};
 use sha2::{Digest, Sha256};
 
@@ -118,6 +119,7 @@ impl SpawnWorker for Host {
             let mut command = self.scratch.keddah(&["worker", "cache"]);
             command
                 .env_clear()
+                .envs([SMALL_ARENAS])
                 .stdin(OwnedFd::from(theirs.try_clone()?))
                 .stdout(OwnedFd::from(theirs));
             self.workers.lock().unwrap().push(command.spawn()?);

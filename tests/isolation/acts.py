@@ -226,7 +226,11 @@ def ask_executor(path: str, *frames: str) -> None:
     replies = connection.makefile("rb")
     try:
         while header := replies.read(4):
-            print(replies.read(struct.unpack(">I", header)[0]).decode())
+            reply = replies.read(struct.unpack(">I", header)[0]).decode()
+            print(reply)
+            # The executor would now wait for another request.
+            if reply.startswith('{"exited"'):
+                break
     except ConnectionResetError:
         pass
 

@@ -213,8 +213,9 @@ fn a_policy_is_reloaded_only_if_it_is_roots_and_right() {
 fn a_spare_process_that_has_died_costs_no_request_and_an_unused_one_goes() {
     let Some(service) = Service::start() else { return };
     let children = || descendants(service.daemon.pid());
+    let connect = || UnixStream::connect(service.scratch.join("run/socket")).unwrap();
     // A connection that stays open tells its process from the spare.
-    let held = UnixStream::connect(service.scratch.join("run/socket")).unwrap();
+    let held = connect();
     let spare = wait_for("a spare is forked", || {
         let is_spare = |pid: &u32| sockets_of(*pid) == 1;
         Some(children()).filter(|all| all.len() == 2)?.into_iter().find(is_spare)
@@ -222,7 +223,7 @@ fn a_spare_process_that_has_died_costs_no_request_and_an_unused_one_goes() {
     kill(Pid::from_raw(spare as i32), Signal::SIGKILL).unwrap();
     wait_until("it has gone", || !children().contains(&spare));
     assert_says(service.launch(json!({}), "exit 42"), r#""exited":42"#);
-    drop(held);
+    drop((held, connect()));
     wait_until("the next spare is forked", || children().into_iter().map(sockets_of).eq([1]));
     wait_until("no process is left", || children().is_empty());
 }

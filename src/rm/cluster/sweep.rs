@@ -8,7 +8,7 @@ use crate::model::{ApplicationId, ContainerId};
 
 /// So the log holds at most two sweeps, each of this many entries and one more for a container.
 const CHANGES_FOR_EACH_VISIT: usize = 3;
-const FEWEST_VISITS: usize = 16;
+const FEWEST_VISITS: usize = 8;
 
 #[derive(Default)]
 pub struct Sweep {

@@ -229,7 +229,7 @@ def ask_executor(path: str, *frames: str) -> None:
             reply = replies.read(struct.unpack(">I", header)[0]).decode()
             print(reply)
             # The executor would now wait for another request.
-            if reply.startswith('{"exited"'):
+            if reply != '"started"':
                 break
     except ConnectionResetError:
         pass

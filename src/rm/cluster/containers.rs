@@ -1,5 +1,7 @@
 //! The life of a container, from its grant until its master has heard of its end.
 
+use std::num::NonZero;
+
 use super::application::abridge;
 use super::records::{ContainerRecord, Ending, Phase, Write};
 use super::timers::Timer;
@@ -130,7 +132,9 @@ impl Cluster {
     /// Hands out a granted container, which must then be started in time.
     pub(super) fn acquire(&mut self, id: ContainerId) {
         let deadline = self.now + self.policy.allocation_expiry;
-        self.change_container(id, |it| (it.phase, it.start_by) = (Phase::Acquired, Some(deadline)));
+        self.change_container(id, |it| {
+            (it.phase, it.start_by) = (Phase::Acquired, NonZero::new(deadline))
+        });
         self.timers.set_no_later(Timer::Starts(id.application()), deadline);
     }
 
@@ -144,13 +148,13 @@ impl Cluster {
             user: application.user.clone(),
             resource: container.resource.clone(),
             expires_at: (container.start_by.filter(|_| container.version == 0))
-                .unwrap_or(self.now + self.policy.allocation_expiry),
+                .map_or(self.now + self.policy.allocation_expiry, NonZero::get),
             key_id: key.id,
             rm_identifier: self.record.started_at,
             priority: container.priority,
             created_at: container.created_at,
             log_aggregation: application.submission.log_aggregation.clone(),
-            label: container.label.clone(),
+            label: container.label.to_string(),
             container_type: if container.is_master {
                 ContainerType::ApplicationMaster
             } else {
@@ -229,7 +233,7 @@ impl Cluster {
         let (late, awaited): (Vec<_>, Vec<_>) = (application.live.iter())
             .map(|container| &application.containers[container])
             .filter(|container| container.awaits_start())
-            .filter_map(|container| Some((container.start_by?, container.id)))
+            .filter_map(|container| Some((container.start_by?.get(), container.id)))
             .partition(|(deadline, _)| *deadline <= self.now);
         let seconds = self.policy.allocation_expiry as f64 / 1000.0;
         let reason = format!("Container expired since it was unused for {seconds} s.");

@@ -130,7 +130,12 @@ impl Cluster {
             NodeState::Decommissioned => self.scheduler.remove_node(id),
             _ => self.scheduler.set_node(
                 id,
-                NodeSpec { rack, label, capacity, usable: state == NodeState::Running },
+                NodeSpec {
+                    rack,
+                    label: label.into(),
+                    capacity,
+                    usable: state == NodeState::Running,
+                },
             ),
         }
         if state == before {

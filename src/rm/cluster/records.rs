@@ -1,6 +1,7 @@
 //! What outlives a restart. A change to these types is a change of the state's format.
 
 use std::collections::BTreeMap;
+use std::num::NonZero;
 use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, Serialize};
@@ -10,6 +11,7 @@ use crate::model::{
     ExitCode, FinalStatus, LaunchContext, LaunchSummary, LogAggregationStatus, Millis, NodeId,
     NodeState, Preemptions, Resource, Submission, TimelineEvent, Token,
 };
+use crate::rm::scheduler::Label;
 use crate::rm::signing::SigningKeys;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -95,21 +97,24 @@ pub struct Ending {
     pub diagnostics: String,
 }
 
-fn shared<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Arc<NodeId>, D::Error> {
-    NodeId::deserialize(deserializer).map(Arc::new)
+fn shared<'de, D: Deserializer<'de>, Owned: Deserialize<'de>, Shared: From<Owned>>(
+    deserializer: D,
+) -> Result<Shared, D::Error> {
+    Owned::deserialize(deserializer).map(Shared::from)
 }
 
 /// Kept small, since there may be a million. It is read in this form only from format 1.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct ContainerRecord {
     pub id: ContainerId,
-    #[serde(deserialize_with = "shared")]
+    #[serde(deserialize_with = "shared::<_, NodeId, _>")]
     pub node: Arc<NodeId>,
     pub node_http_port: u16,
     pub resource: Resource,
     pub priority: i32,
     pub request_id: i64,
-    pub label: String,
+    #[serde(deserialize_with = "shared::<_, String, _>")]
+    pub label: Label,
     pub version: i32,
     pub is_master: bool,
     pub created_at: Millis,
@@ -122,7 +127,7 @@ pub struct ContainerRecord {
     pub usage: Option<Box<ContainerUsage>>,
     /// When its first token expires, if this run handed it out.
     #[serde(skip)]
-    pub start_by: Option<Millis>,
+    pub start_by: Option<NonZero<Millis>>,
     /// The application's revision at the last change.
     #[serde(skip)]
     pub revision: u64,

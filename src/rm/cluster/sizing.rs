@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use super::{Cluster, abridge};
 use crate::model::{ApplicationId, Resource, ResourceRequest};
 use crate::rm::amount::Amount;
-use crate::rm::scheduler::{AskKey, Purpose, QueueIndex, Row, capped_by};
+use crate::rm::scheduler::{AskKey, Label, Purpose, QueueIndex, Row, capped_by};
 use crate::wire::{ErrorClass, RpcResult};
 
 /// Of labels, hosts, racks and resource types.
@@ -107,7 +107,7 @@ impl Cluster {
             }
             rows.push(match name.as_str() {
                 ResourceRequest::ANYWHERE if request.count == 0 => {
-                    Row::Anywhere { label: String::new(), relax }
+                    Row::Anywhere { label: Label::default(), relax }
                 }
                 ResourceRequest::ANYWHERE => {
                     let label = self.label_for(queue, [&request.label, application_label])?;
@@ -116,7 +116,7 @@ impl Cluster {
                         unrounded.push(size);
                     }
                     labels.insert(label.clone());
-                    Row::Anywhere { label, relax }
+                    Row::Anywhere { label: label.into(), relax }
                 }
                 _ if name.starts_with('/') => Row::Rack { name, relax },
                 _ => Row::Host(name),

@@ -58,7 +58,7 @@ impl<'a> Entry<'a> {
             let (host, size) = (Cow::from(&it.node.host), &it.resource);
             let (stop, end) = (it.stop.as_deref().map(End::from), it.end.as_ref().map(End::from));
             (
-                Place(host, it.node.port, it.node_http_port, Cow::from(&it.label)),
+                Place(host, it.node.port, it.node_http_port, Cow::from(&*it.label)),
                 Size(size.memory_mb, size.vcores, Cow::Borrowed(&size.custom)),
                 Terms(it.priority, it.request_id, it.version, it.is_master, it.created_at),
                 Life(it.phase, stop, end, it.delivered, it.usage.as_deref().map(Cow::Borrowed)),
@@ -86,7 +86,7 @@ impl<'a> Entry<'a> {
             resource: Resource { memory_mb, vcores, custom: custom.into_owned() },
             priority,
             request_id,
-            label: label.into_owned(),
+            label: label.into(),
             version,
             is_master,
             created_at,

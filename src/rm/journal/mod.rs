@@ -164,7 +164,7 @@ impl Journal {
 struct Pending {
     records: BTreeMap<(&'static str, String), Change>,
     pages: VecDeque<Change>,
-    /// Entries that are in no page yet.
+    /// The open page: a bracket, and entries that each end in a comma.
     entries: Vec<u8>,
     next_page: i64,
     /// The first page of the sweep that is under way.
@@ -186,7 +186,12 @@ impl Pending {
     fn take(&mut self, item: Item) {
         match item {
             Item::Record(write) => self.records.extend(change(&write)),
-            Item::Entries(text) => self.entries.extend(text),
+            Item::Entries(text) => {
+                if self.entries.is_empty() {
+                    self.entries.push(b'[');
+                }
+                self.entries.extend(text);
+            }
             Item::EndOfSweep => {
                 self.close_page();
                 self.needed_from = std::mem::replace(&mut self.sweep_began, self.next_page);
@@ -197,8 +202,9 @@ impl Pending {
     }
 
     fn close_page(&mut self) {
-        if let Some((_comma, entries)) = std::mem::take(&mut self.entries).split_last() {
-            self.pages.push_back(Change::append(self.next_page, [b"[", entries, b"]"].concat()));
+        if let Some(comma) = self.entries.last_mut() {
+            *comma = b']';
+            self.pages.push_back(Change::append(self.next_page, std::mem::take(&mut self.entries)));
             self.next_page += 1;
         }
     }

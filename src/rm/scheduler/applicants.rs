@@ -269,7 +269,7 @@ impl Scheduler {
         };
         let priority = Reverse(applicant.priority);
         let rank = Rank { priority, share, arrival: applicant.arrival, application: id };
-        match applicant.ranks.insert(label.to_owned(), rank) {
+        match applicant.ranks.insert(partition.label.clone(), rank) {
             Some(old) => drop(loads[leaf].line.remove(&old)),
             None => {
                 loads[leaf].change_user(&applicant.user, |user| user.waiting += 1);

@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use super::Label;
 use super::nodes::{Node, NodeKey};
 use super::partition::Rank;
 use super::queues::QueueIndex;
@@ -27,7 +28,7 @@ pub struct AskKey {
 /// One row of Hadoop's table of asks.
 #[derive(Clone, Debug)]
 pub enum Row {
-    Anywhere { label: String, relax: bool },
+    Anywhere { label: Label, relax: bool },
     Rack { name: String, relax: bool },
     Host(String),
 }
@@ -36,7 +37,7 @@ pub enum Row {
 pub struct Ask {
     /// The total. Hosts and racks are preferences within it.
     pub count: u32,
-    pub label: String,
+    pub label: Label,
     /// Whether only the named hosts and racks will do.
     pub strict: bool,
     pub hosts: BTreeMap<String, u32>,
@@ -117,8 +118,8 @@ pub struct Applicant {
     pub asks: BTreeMap<AskKey, Ask>,
     pub rows: usize,
     /// The asks that want a container, by label.
-    pub open: BTreeMap<String, BTreeSet<AskKey>>,
-    pub ranks: BTreeMap<String, Rank>,
+    pub open: BTreeMap<Label, BTreeSet<AskKey>>,
+    pub ranks: BTreeMap<Label, Rank>,
     /// Hosts and racks.
     pub blacklist: BTreeSet<String>,
     /// Nodes where its master failed or its reservation lapsed, to be used only for want of others.

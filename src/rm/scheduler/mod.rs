@@ -15,6 +15,7 @@ mod reservation;
 mod shares;
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
 pub use allocation::Grant;
 pub use asks::{AskKey, Purpose, Row};
@@ -32,6 +33,10 @@ use preemption::Promise;
 
 type HashMap<K, V> = std::collections::HashMap<K, V, foldhash::fast::RandomState>;
 
+/// A node label, which is nearly always empty. An empty `String` points nowhere, and glibc's `memcmp`
+/// is slow on that.
+pub type Label = Arc<str>;
+
 /// The applications in a queue and in those below it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Census {
@@ -47,7 +52,7 @@ pub struct Scheduler {
     epoch: i64,
     serial: u64,
     census: Vec<Census>,
-    partitions: BTreeMap<String, Partition>,
+    partitions: BTreeMap<Label, Partition>,
     nodes: HashMap<NodeKey, Node>,
     node_keys: BTreeMap<NodeId, NodeKey>,
     hosts: HashMap<String, Vec<NodeKey>>,
@@ -59,11 +64,14 @@ pub struct Scheduler {
 }
 
 fn partition_in<'a>(
-    partitions: &'a mut BTreeMap<String, Partition>,
+    partitions: &'a mut BTreeMap<Label, Partition>,
     tree: &QueueTree,
     label: &str,
 ) -> &'a mut Partition {
-    partitions.entry(label.to_owned()).or_insert_with(|| Partition::new(tree, label))
+    if !partitions.contains_key(label) {
+        partitions.insert(label.into(), Partition::new(tree, label));
+    }
+    partitions.get_mut(label).expect("it was just made")
 }
 
 impl Scheduler {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::partition::Partition;
 use super::queues::QueueIndex;
 use super::reservation::Hold;
-use super::{Scheduler, partition_in};
+use super::{Label, Scheduler, partition_in};
 use crate::model::{NodeId, Resource};
 use crate::rm::amount::Amount;
 
@@ -15,7 +15,7 @@ pub struct NodeKey(u64);
 #[derive(Clone, Debug, PartialEq)]
 pub struct NodeSpec {
     pub rack: String,
-    pub label: String,
+    pub label: Label,
     pub capacity: Resource,
     /// Whether it takes new containers.
     pub usable: bool,

@@ -3,11 +3,11 @@
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::HashMap;
 use super::free_index::FreeIndex;
 use super::queues::{QueueIndex, QueueTree, ROOT};
 use super::reservation::Reservation;
 use super::shares::{Entitlement, entitlements};
+use super::{HashMap, Label};
 use crate::model::{ApplicationId, Resource};
 use crate::rm::amount::{Amount, Sizes};
 
@@ -64,7 +64,7 @@ impl QueueLoad {
 
 #[derive(Debug, Default)]
 pub struct Partition {
-    pub label: String,
+    pub label: Label,
     /// Of the nodes that take work, as is `usable_nodes`.
     pub total: Resource,
     pub usable_nodes: usize,
@@ -86,7 +86,7 @@ pub struct Partition {
 impl Partition {
     pub fn new(tree: &QueueTree, label: &str) -> Self {
         Self {
-            label: label.to_owned(),
+            label: label.into(),
             queues: vec![QueueLoad::default(); tree.queues.len()],
             ..Self::default()
         }

@@ -1,7 +1,7 @@
 //! Containers' charges against their nodes and their queues.
 
 use super::nodes::{Node, NodeKey};
-use super::{Scheduler, partition_in};
+use super::{Label, Scheduler, partition_in};
 use crate::model::{ApplicationId, ContainerId, NodeId, Resource};
 use crate::rm::amount::Amount;
 
@@ -9,7 +9,7 @@ use crate::rm::amount::Amount;
 pub struct Placement {
     pub node: NodeKey,
     /// The node's label at the time.
-    pub label: String,
+    pub label: Label,
     pub size: Resource,
     pub is_master: bool,
     pub serial: u64,

@@ -59,7 +59,7 @@ impl<'a> Plan<'a> {
                 leaf: applicant.queue,
                 placement: &scheduler.placements[id],
             });
-            candidates.extend(all.filter(|candidate| candidate.placement.label == label));
+            candidates.extend(all.filter(|candidate| *candidate.placement.label == *label));
         }
         candidates.sort_by_cached_key(|Candidate { id, placement, .. }| {
             let priority = scheduler.applicants[&id.application()].priority;
@@ -71,7 +71,7 @@ impl<'a> Plan<'a> {
             )
         });
         let free = (scheduler.nodes.iter())
-            .filter(|(_, node)| node.spec.label == label && node.spec.usable)
+            .filter(|(_, node)| *node.spec.label == *label && node.spec.usable)
             .map(|(key, node)| (*key, node.spec.capacity.minus(&node.used.minus(&node.leaving))))
             .collect();
         let used = partition.queues.iter().map(|load| load.used.clone()).collect();

@@ -5,12 +5,12 @@
 //! themselves be waiting for room, so a reservation that makes no progress lapses, whatever fits is
 //! let in, and the next one is twice as patient.
 
-use super::Scheduler;
 use super::asks::{AskKey, Purpose};
 use super::nodes::NodeKey;
 use super::partition::Partition;
 use super::placements::Placement;
 use super::queues::QueueIndex;
+use super::{Label, Scheduler};
 use crate::model::{ApplicationId, Millis, Resource};
 use crate::rm::amount::Amount;
 
@@ -210,7 +210,7 @@ impl Scheduler {
     }
 
     /// Returns the labels in which a reservation lapsed.
-    pub(super) fn lapse_reservations(&mut self, now: Millis) -> Vec<String> {
+    pub(super) fn lapse_reservations(&mut self, now: Millis) -> Vec<Label> {
         let mut lapsed = Vec::new();
         for (label, partition) in &mut self.partitions {
             for (leaf, held) in &mut partition.reservations {

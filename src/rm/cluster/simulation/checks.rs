@@ -35,7 +35,7 @@ impl World<'_> {
         };
         sum(self
             .unended()
-            .filter(|it| it.stop.is_none() && it.label == label)
+            .filter(|it| it.stop.is_none() && *it.label == *label)
             .filter(is_inside)
             .map(|it| &it.resource))
     }

@@ -41,9 +41,10 @@ pub fn sleepers(runtime: &Runtime) {
     let is_job = |pid: &u32| command_line(*pid).starts_with("sleep ");
     let tree = || descendants(agent.pids()[1]).into_iter();
     wait_until("every container sleeps", || tree().filter(is_job).count() == SLEEPERS);
-    let ours: Vec<u32> = tree().filter(|pid| !is_job(pid)).chain(agent.pids()).collect();
+
     // A container is sampled less and less often until it is known to be idle.
     sleep(Duration::from_secs(60));
+    let ours: Vec<u32> = tree().filter(|pid| !is_job(pid)).chain(agent.pids()).collect();
     let percent_of_a_core = |_| {
         let (before, began) = (cpu_time(&ours), Instant::now());
         sleep(Duration::from_secs(20));

@@ -1,5 +1,6 @@
 //! What a node agent costs while nothing happens.
 
+use std::collections::HashSet;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
@@ -10,7 +11,7 @@ use tokio::runtime::Runtime;
 use crate::agent::Agent;
 use crate::figures::Target::AtMost;
 use crate::figures::{Samples, compare, state};
-use crate::usage::{command_line, cpu_time, memory_mb};
+use crate::usage::{command_line, cpu_time, memory_mb, reaped_cpu_time};
 
 const SLEEPERS: usize = 1000;
 
@@ -41,14 +42,16 @@ pub fn sleepers(runtime: &Runtime) {
     let is_job = |pid: &u32| command_line(*pid).starts_with("sleep ");
     let tree = || descendants(agent.pids()[1]).into_iter();
     wait_until("every container sleeps", || tree().filter(is_job).count() == SLEEPERS);
-
+    let earlier: HashSet<u32> = tree().filter(|pid| !is_job(pid)).collect();
     // A container is sampled less and less often until it is known to be idle.
     sleep(Duration::from_secs(60));
-    let ours: Vec<u32> = tree().filter(|pid| !is_job(pid)).chain(agent.pids()).collect();
+    // Processes that answer the health check come and go, and are counted as the executor reaps them.
+    let ours: Vec<u32> = tree().filter(|pid| earlier.contains(pid)).chain(agent.pids()).collect();
+    let used = || cpu_time(&ours) + reaped_cpu_time(agent.pids()[1]);
     let percent_of_a_core = |_| {
-        let (before, began) = (cpu_time(&ours), Instant::now());
+        let (before, began) = (used(), Instant::now());
         sleep(Duration::from_secs(20));
-        (cpu_time(&ours) - before).div_duration_f64(began.elapsed()) * 100.0
+        (used() - before).div_duration_f64(began.elapsed()) * 100.0
     };
     let cpu = (0..3).map(percent_of_a_core).collect();
     let each = [memory_mb(&ours) / SLEEPERS as f64].into_iter().collect();

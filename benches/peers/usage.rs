@@ -30,6 +30,12 @@ pub fn cpu_time(pids: &[u32]) -> Duration {
     pids.iter().map(of).sum()
 }
 
+/// Of the children that it has waited for, to the clock tick.
+pub fn reaped_cpu_time(pid: u32) -> Duration {
+    let stat = procfs::process::Process::new(pid as i32).unwrap().stat().unwrap();
+    Duration::from_secs((stat.cutime + stat.cstime) as u64) / procfs::ticks_per_second() as u32
+}
+
 pub fn command_line(pid: u32) -> String {
     fs::read_to_string(format!("/proc/{pid}/cmdline")).unwrap_or_default().replace('\0', " ")
 }

@@ -1,6 +1,6 @@
 //! Writes every container again, a few at a time, so that the journal can drop its older entries.
 
-use std::ops::Bound::{Excluded, Unbounded};
+use std::collections::VecDeque;
 
 use super::Cluster;
 use super::records::{Phase, Write};
@@ -14,10 +14,10 @@ const FEWEST_VISITS: usize = 8;
 pub struct Sweep {
     /// Changes that no visit has answered yet.
     changes: usize,
-    /// The last application that is done.
-    application: Option<ApplicationId>,
-    /// The last container that was visited.
-    container: Option<ContainerId>,
+    /// What came later has been written since, and a sweep that chased it might never end.
+    applications: VecDeque<ApplicationId>,
+    /// What is left of the application that is being visited.
+    containers: VecDeque<ContainerId>,
 }
 
 impl Cluster {
@@ -25,28 +25,28 @@ impl Cluster {
         let (sweep, writes) = (&mut self.sweep, &mut self.effects.writes);
         sweep.changes +=
             writes.iter().filter(|write| matches!(write, Write::Container(..))).count();
-        let mut visits = sweep.changes / CHANGES_FOR_EACH_VISIT;
+        let visits = sweep.changes / CHANGES_FOR_EACH_VISIT;
         if visits < FEWEST_VISITS {
             return;
         }
         sweep.changes = 0;
-        let applications = (sweep.application.map_or(Unbounded, Excluded), Unbounded);
-        for (id, application) in self.applications.range(applications) {
-            let containers = (sweep.container.map_or(Unbounded, Excluded), Unbounded);
-            for (id, container) in application.containers.range(containers).take(visits) {
-                if container.phase != Phase::Granted {
-                    writes.push(Write::Container(*id, Some(container.clone())));
-                }
-                sweep.container = Some(*id);
-                visits -= 1;
-            }
-            if visits == 0 {
-                return;
-            }
-            sweep.application = Some(*id);
-            visits -= 1;
+        if sweep.applications.is_empty() && sweep.containers.is_empty() {
+            sweep.applications.extend(self.applications.keys());
         }
-        writes.push(Write::EndOfSweep);
-        *sweep = Sweep::default();
+        for _ in 0..visits {
+            if let Some(id) = sweep.containers.pop_front() {
+                let application = self.applications.get(&id.application());
+                let container = application.and_then(|it| it.containers.get(&id));
+                if let Some(container) = container.filter(|it| it.phase != Phase::Granted) {
+                    writes.push(Write::Container(id, Some(container.clone())));
+                }
+            } else if let Some(id) = sweep.applications.pop_front() {
+                let application = self.applications.get(&id);
+                sweep.containers.extend(application.iter().flat_map(|it| it.containers.keys()));
+            }
+        }
+        if sweep.applications.is_empty() && sweep.containers.is_empty() {
+            writes.push(Write::EndOfSweep);
+        }
     }
 }

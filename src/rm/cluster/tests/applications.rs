@@ -181,6 +181,22 @@ fn history_is_bounded_and_keeps_the_latest() {
 }
 
 #[test]
+fn a_sweep_does_not_chase_the_containers_that_come_after_it_began() {
+    let mut bench = Bench::new("keddah.resourcemanager.state-dir=/unused", &[8192]);
+    let id = bench.join("ann", "default");
+    let mut kept_at_start = 0;
+    for _ in 0..400 {
+        let before = bench.unswept;
+        bench.ask(id, &[tasks(4, 1024)]).iter().for_each(|it| bench.end(it.id, 0));
+        if bench.unswept < before {
+            kept_at_start = bench.cluster.applications[&id].containers.len();
+        }
+        assert!(bench.unswept <= 4 * kept_at_start + 150, "{} for {kept_at_start}", bench.unswept);
+    }
+    assert!(kept_at_start > 400, "{kept_at_start}");
+}
+
+#[test]
 fn log_aggregation_is_done_once_every_node_is() {
     use LogAggregationStatus::*;
     for (last, outcome) in [(Some(Succeeded), Succeeded), (Some(Failed), Failed), (None, TimedOut)]

@@ -9,6 +9,7 @@ mod sharing;
 
 use std::collections::BTreeMap;
 
+use super::records::Write;
 use super::{Cluster, Launch};
 use crate::config::Config;
 use crate::model::*;
@@ -66,6 +67,8 @@ struct Bench {
     running: BTreeMap<ContainerId, String>,
     unhealthy: Option<&'static str>,
     log_reports: Vec<LogAggregationReport>,
+    /// Entries of the container log since a sweep last ended.
+    unswept: usize,
 }
 
 impl Bench {
@@ -84,6 +87,7 @@ impl Bench {
             running: BTreeMap::new(),
             unhealthy: None,
             log_reports: Vec::new(),
+            unswept: 0,
         };
         for (index, memory_mb) in nodes.iter().enumerate() {
             bench.add_node(&format!("n{index}"), Resource::new(*memory_mb, 8), "", "/rack");
@@ -95,6 +99,13 @@ impl Bench {
         let (reply, effects) = self.cluster.step(self.now, call);
         self.running.extend(effects.launches.iter().map(|it| (it.container, it.node.host.clone())));
         self.launches.extend(effects.launches);
+        for write in effects.writes {
+            match write {
+                Write::Container(..) => self.unswept += 1,
+                Write::EndOfSweep => self.unswept = 0,
+                _ => {}
+            }
+        }
         reply
     }
 

@@ -14,6 +14,8 @@ use crate::figures::{Samples, compare, state};
 use crate::usage::{command_line, cpu_time, memory_mb, reaped_cpu_time};
 
 const SLEEPERS: usize = 1000;
+/// How often an idle container is sampled. A shorter reading would catch all of the samples, or none.
+const IDLE_SAMPLING: Duration = Duration::from_secs(60);
 
 pub fn idle(runtime: &Runtime) {
     let (mut times, mut memory): ([Samples; 2], [Samples; 2]) = Default::default();
@@ -44,13 +46,13 @@ pub fn sleepers(runtime: &Runtime) {
     wait_until("every container sleeps", || tree().filter(is_job).count() == SLEEPERS);
     let earlier: HashSet<u32> = tree().filter(|pid| !is_job(pid)).collect();
     // A container is sampled less and less often until it is known to be idle.
-    sleep(Duration::from_secs(60));
+    sleep(IDLE_SAMPLING);
     // Processes that answer the health check come and go, and are counted as the executor reaps them.
     let ours: Vec<u32> = tree().filter(|pid| earlier.contains(pid)).chain(agent.pids()).collect();
     let used = || cpu_time(&ours) + reaped_cpu_time(agent.pids()[1]);
     let percent_of_a_core = |_| {
         let (before, began) = (used(), Instant::now());
-        sleep(Duration::from_secs(20));
+        sleep(IDLE_SAMPLING);
         (used() - before).div_duration_f64(began.elapsed()) * 100.0
     };
     let cpu = (0..3).map(percent_of_a_core).collect();

@@ -20,11 +20,11 @@ struct Service {
     launches: std::cell::Cell<u32>,
 }
 
-fn write_policy(scratch: &Scratch, extra: &str) -> PathBuf {
+fn write_policy(scratch: &Scratch, cgroups: &str, extra: &str) -> PathBuf {
     let home = scratch.path().display();
     let text = format!(
         "{extra}\nkeddah.nodemanager.user=daemon\nyarn.nodemanager.linux-container-executor.nonsecure-mode.limit-users=false\n\
-         allowed.system.users=games,bin,daemon\nkeddah.cgroups.mode=poll\nyarn.nodemanager.local-dirs={home}/local\n\
+         allowed.system.users=games,bin,daemon\nkeddah.cgroups.mode={cgroups}\nyarn.nodemanager.local-dirs={home}/local\n\
          yarn.nodemanager.log-dirs={home}/logs\nkeddah.executor.state-dir={home}/state\nkeddah.executor.socket={home}/run/socket\n\
          keddah.executor.worker-program=/usr/bin/true\n"
     );
@@ -48,12 +48,7 @@ impl Service {
             fs::create_dir(scratch.join(name)).unwrap();
             chown(scratch.join(name), Some(node.uid), Some(node.gid)).unwrap();
         }
-        let policy = write_policy(&scratch, "");
-        fs::write(
-            &policy,
-            fs::read_to_string(&policy).unwrap().replace("=poll", &format!("={cgroups}")),
-        )
-        .unwrap();
+        let policy = write_policy(&scratch, cgroups, "");
         let mut command =
             scratch.command_as(&scratch.user, scratch.install("keddah-executor", scratch.path()));
         let mut daemon = Daemon::start(command.arg(&policy), &scratch.join("executor.log"));
@@ -200,10 +195,15 @@ fn a_policy_is_reloaded_only_if_it_is_roots_and_right() {
         service.daemon.signal(Signal::SIGHUP);
         service.daemon.wait_until(expected, |daemon| daemon.log().contains(expected));
     };
-    reload(&|scratch| drop(write_policy(scratch, "banned.users=games")), "reloaded");
-    reload(&|scratch| drop(write_policy(scratch, "min.user.id=none")), "line 1: min.user.id=none");
+    reload(&|scratch| drop(write_policy(scratch, "poll", "banned.users=games")), "reloaded");
     reload(
-        &|scratch| chown(write_policy(scratch, ""), Some(User::named("daemon").uid), None).unwrap(),
+        &|scratch| drop(write_policy(scratch, "poll", "min.user.id=none")),
+        "line 1: min.user.id=none",
+    );
+    reload(
+        &|scratch| {
+            chown(write_policy(scratch, "poll", ""), Some(User::named("daemon").uid), None).unwrap()
+        },
         "must belong to root",
     );
     assert_says(service.launch(json!({}), "exit 42"), "is banned");

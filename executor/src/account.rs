@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use nix::unistd::{self, Gid, Uid, User};
 
-use crate::policy::Policy;
+use keddah_executor_protocol::Policy;
 
 #[derive(Clone, Debug)]
 pub struct Account {

@@ -9,9 +9,9 @@ use nix::poll::PollTimeout;
 use nix::sched::CloneFlags;
 use nix::unistd;
 
-use crate::protocol::{Reply, send};
 use crate::requests::Executor;
 use crate::{handover, sys};
+use keddah_executor_protocol::{Reply, send};
 
 /// Long enough for the launch that took the last spare to be under way.
 const FORK_AFTER_MS: u16 = 20;

@@ -9,11 +9,11 @@ use rustix::io::Errno;
 
 use crate::account::Account;
 use crate::directories::{Directory, open_if_present};
-use crate::policy::Policy;
-use crate::protocol::{
+use crate::tree;
+use keddah_executor_protocol::Policy;
+use keddah_executor_protocol::{
     ApplicationName, ContainerName, Inventory, Launch, Removal, UserName, WorkerScope,
 };
-use crate::tree;
 
 /// Setgid, so that what a job makes stays readable by the NodeManager's group.
 const LISTABLE: u32 = 0o2750;

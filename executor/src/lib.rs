@@ -1,7 +1,7 @@
 //! The privileged half of the keddah node agent.
 //!
 //! The executor is single-threaded and forks once per request. It takes ids from the NodeManager and
-//! derives every path and account from its own [`policy`]. This library only backs keddah's binaries.
+//! derives every path and account from its own policy. This library only backs keddah's binaries.
 
 mod account;
 mod answerer;
@@ -10,9 +10,8 @@ mod directories;
 mod handover;
 mod layout;
 mod monitor;
-pub mod policy;
+mod policy_file;
 mod processes;
-pub mod protocol;
 mod requests;
 mod sandbox;
 mod server;
@@ -22,4 +21,5 @@ mod sys;
 mod tree;
 mod worker;
 
+pub use policy_file::parse as parse_policy;
 pub use server::{check_policy_file, serve_embedded, serve_policy_file};

@@ -7,8 +7,8 @@ use std::process::ExitStatus;
 use nix::errno::Errno;
 use nix::unistd::Pid;
 
-use crate::protocol::{End, Process};
 use crate::sys;
+use keddah_executor_protocol::{End, Process};
 
 /// The monitor is a subreaper, so neither `setsid` nor a double fork takes a process out of this list.
 pub fn descendants(ancestor: Pid) -> Vec<i32> {

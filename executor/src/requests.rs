@@ -11,11 +11,11 @@ use crate::account::{Account, is_privileged};
 use crate::cgroup::Subtree;
 use crate::layout::Layout;
 use crate::monitor::Monitor;
-use crate::policy::Policy;
-use crate::protocol::{Launch, NodeFacts, Reply, Request, receive, receive_bytes, send};
 use crate::sandbox::Seccomp;
 use crate::state::{Slot, State};
 use crate::worker;
+use keddah_executor_protocol::Policy;
+use keddah_executor_protocol::{Launch, NodeFacts, Reply, Request, receive, receive_bytes, send};
 
 /// A client that stalls mid-message loses its connection, and cannot hold up a monitor for longer.
 const STALL: Duration = Duration::from_secs(10);

@@ -19,25 +19,28 @@ use crate::account::is_privileged;
 use crate::answerer::Spare;
 use crate::cgroup::Subtree;
 use crate::directories::{READ_DIRECTORY, open_if_present};
-use crate::policy::Policy;
+use crate::policy_file;
 use crate::processes::reap_ended;
-use crate::protocol::{Control, Embedding, Hangup, Profile, Reply, descriptor_path, receive, send};
 use crate::requests::Executor;
 use crate::sandbox::{self, Seccomp};
 use crate::state::{State, own_directory};
 use crate::{sys, tree};
+use keddah_executor_protocol::Policy;
+use keddah_executor_protocol::{
+    Control, Embedding, Hangup, Profile, Reply, descriptor_path, receive, send,
+};
 
 /// Serves as a system service until SIGTERM, leaving containers running. SIGHUP reloads the policy.
 pub fn serve_policy_file(file: &Path) -> Result<()> {
     ensure!(is_privileged(), "the executor service must run as root");
     let file = std::path::absolute(file)?;
     let signals = take_over_process()?;
-    let mut server = Server::start(Policy::load(&file)?)?;
+    let mut server = Server::start(policy_file::load(&file)?)?;
     let facts = server.executor.facts()?;
     eprintln!("limits: {}; isolation: {} or more", facts.enforcement, facts.profile_floor);
     notify_systemd("READY=1");
     while server.serve(&signals, None)? == Some(Signal::SIGHUP) {
-        match Policy::load(&file).and_then(|policy| server.reload(policy)) {
+        match policy_file::load(&file).and_then(|policy| server.reload(policy)) {
             Ok(()) => eprintln!("reloaded {}", file.display()),
             Err(error) => eprintln!("keeping the old policy: {error:#}"),
         }
@@ -46,7 +49,7 @@ pub fn serve_policy_file(file: &Path) -> Result<()> {
 }
 
 pub fn check_policy_file(file: &Path) -> Result<()> {
-    Seccomp::compile(&Policy::load(file)?.extra_system_calls).map(drop)
+    Seccomp::compile(&policy_file::load(file)?.extra_system_calls).map(drop)
 }
 
 /// Serves the process that started it, which has the same privileges, until that hangs up standard input.

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use crate::cgroup::Cgroup;
 use crate::directories::Directory;
 use crate::handover;
-use crate::protocol::{ContainerName, End, ExitRecord, descriptor_path};
+use keddah_executor_protocol::{ContainerName, End, ExitRecord, descriptor_path};
 
 const FORMAT: u32 = 1;
 

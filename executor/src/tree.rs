@@ -7,7 +7,7 @@ use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, RenameFlags, Stat};
 use rustix::io::{Errno, Result};
 
 use crate::directories::{READ_DIRECTORY, open_no_links};
-use crate::protocol::descriptor_path;
+use keddah_executor_protocol::descriptor_path;
 
 /// Bounds the stack and the open descriptors.
 const MAX_DEPTH: u32 = 128;

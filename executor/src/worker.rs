@@ -14,10 +14,10 @@ use rustix::process::{PidfdFlags, pidfd_open};
 
 use crate::account::Account;
 use crate::layout::Layout;
-use crate::protocol::{Profile, Reply, SMALL_ARENAS, WorkerScope, WorkerTask, send};
 use crate::requests::Executor;
 use crate::sandbox::{Program, Sandbox, View};
 use crate::sys;
+use keddah_executor_protocol::{Profile, Reply, SMALL_ARENAS, WorkerScope, WorkerTask, send};
 
 struct Worker<'a> {
     /// Opened beforehand, so that it runs even from a directory that the account cannot enter.

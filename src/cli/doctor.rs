@@ -1,7 +1,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use keddah_executor::protocol::{Enforcement, NodeFacts, Profile};
+use keddah_executor_protocol::{Enforcement, NodeFacts, Profile};
 use serde::Serialize;
 
 use super::one_host::trial_executor;

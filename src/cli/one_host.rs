@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use futures_util::future::join_all;
-use keddah_executor::protocol::{Enforcement, NodeFacts, Profile};
+use keddah_executor_protocol::{Enforcement, NodeFacts, Profile};
 use nix::unistd::geteuid;
 use tempfile::TempDir;
 

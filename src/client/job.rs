@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::ffi::OsString;
 
-use keddah_executor::protocol::SMALL_ARENAS;
+use keddah_executor_protocol::SMALL_ARENAS;
 use serde::{Deserialize, Serialize};
 
 use super::shell;

@@ -1,7 +1,6 @@
 use std::path::{Component, Path};
 
-use keddah_executor::policy::Policy;
-use keddah_executor::protocol::{Control, Removal, Request};
+use keddah_executor_protocol::{Control, Removal, Request};
 
 use super::{Target, texts};
 
@@ -60,7 +59,7 @@ pub const POLICY: Target = Target {
         vec![settings.join("\n").replace("=keddah", "=daemon").into_bytes()]
     },
     run: |input| {
-        if let Ok(policy) = Policy::parse(&String::from_utf8_lossy(input)) {
+        if let Ok(policy) = keddah_executor::parse_policy(&String::from_utf8_lossy(input)) {
             assert!(
                 policy.local_dirs.iter().chain(&policy.log_dirs).all(|path| path.is_absolute())
             );

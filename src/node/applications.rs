@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Result;
-use keddah_executor::protocol::{Removal, Request};
+use keddah_executor_protocol::{Removal, Request};
 use tracing::warn;
 
 use super::Node;

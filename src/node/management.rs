@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use keddah_executor::protocol::{ContainerName, LinkName, UserName};
+use keddah_executor_protocol::{ContainerName, LinkName, UserName};
 use tokio::sync::mpsc;
 
 use super::Node;

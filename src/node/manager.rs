@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use futures_util::future::BoxFuture;
-use keddah_executor::protocol::NodeFacts;
+use keddah_executor_protocol::NodeFacts;
 use tokio::net::TcpListener;
 use tokio::sync::{Mutex, watch};
 use tokio::task::JoinHandle;

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use keddah_executor::protocol::{ContainerName, Control, Inventory, Removal, Reply, Request};
+use keddah_executor_protocol::{ContainerName, Control, Inventory, Removal, Reply, Request};
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 

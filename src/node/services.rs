@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use anyhow::Result;
-use keddah_executor::protocol::NodeFacts;
+use keddah_executor_protocol::NodeFacts;
 
 use super::aggregation::Aggregator;
 use super::shuffle::{self, Shuffle};

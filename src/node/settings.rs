@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use keddah_executor::protocol::{Enforcement, Limits, NodeFacts, Profile};
+use keddah_executor_protocol::{Enforcement, Limits, NodeFacts, Profile};
 use procfs::Current;
 
 use super::script::Environment;

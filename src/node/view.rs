@@ -1,6 +1,6 @@
 //! What the node's HTTP port may show.
 
-use keddah_executor::protocol::Enforcement;
+use keddah_executor_protocol::Enforcement;
 use tokio::sync::watch;
 
 use super::Node;

@@ -7,7 +7,7 @@ use tokio::net::UnixStream;
 
 use crate::model::ApplicationId;
 
-pub use keddah_executor::protocol::WorkerTask;
+pub use keddah_executor_protocol::WorkerTask;
 
 /// Whom a worker runs as, and which of the node's directories it can see.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -15,7 +15,7 @@ use keddah::internals::cache::*;
 use keddah::internals::model::*;
 use keddah::internals::storage::Settings;
 use keddah::internals::wire::{ErrorClass, RpcResult};
-use keddah_executor::protocol::SMALL_ARENAS;
+use keddah_executor_protocol::SMALL_ARENAS;
 use keddah_test_support::{RunToEnd, Scratch, User};
 use sha2::{Digest, Sha256};
 

@@ -9,9 +9,9 @@ use nix::unistd::{getpid, getppid};
 use procfs::process::Process;
 
 use super::{Branch, Cgroup, read, write};
-use crate::policy::Policy;
 use crate::processes::reap_ended;
-use crate::protocol::Enforcement;
+use keddah_executor_protocol::Enforcement;
+use keddah_executor_protocol::Policy;
 
 const V2_CONTROLLERS: [&str; 3] = ["memory", "cpu", "pids"];
 const V1_CONTROLLERS: [&str; 4] = ["memory", "cpu", "cpuacct", "pids"];

@@ -9,7 +9,7 @@ use cgroups_rs::fs::memory::MemController;
 use cgroups_rs::fs::pid::PidController;
 
 use super::{Cgroup, read, write};
-use crate::protocol::{Enforcement, Limits};
+use keddah_executor_protocol::{Enforcement, Limits};
 
 const CPU_PERIOD_MICROS: u64 = 100_000;
 /// What cgroups-rs takes for "no limit".

@@ -19,7 +19,7 @@ use serde::{Deserialize, Serialize};
 pub use discover::Subtree;
 pub use oom::{Oom, OomWatch};
 
-use crate::protocol::Enforcement;
+use keddah_executor_protocol::Enforcement;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Cgroup {

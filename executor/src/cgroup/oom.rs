@@ -11,7 +11,7 @@ use nix::sys::eventfd::{EfdFlags, EventFd};
 
 use super::usage::field;
 use super::{Cgroup, write};
-use crate::protocol::Enforcement;
+use keddah_executor_protocol::Enforcement;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Oom {

@@ -1,7 +1,7 @@
 //! Reads counters. One that cannot be read is `None`, never zero.
 
 use super::{Cgroup, read};
-use crate::protocol::Usage;
+use keddah_executor_protocol::Usage;
 
 /// The number after `key` in a file of `key number` lines.
 pub(super) fn field(text: &str, key: &str) -> Option<u64> {

@@ -8,9 +8,9 @@ use rustix::fs::Stat;
 
 use crate::layout::ContainerDirectories;
 use crate::processes::bytes_written;
-use crate::protocol::{Cause, ContainerName, Limits};
 use crate::state::State;
 use crate::{sys, tree};
+use keddah_executor_protocol::{Cause, ContainerName, Limits};
 
 const SOONEST: Duration = Duration::from_millis(10);
 const LATEST: Duration = Duration::from_secs(5);

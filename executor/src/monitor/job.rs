@@ -16,8 +16,8 @@ use rustix::io::Errno;
 
 use crate::directories::open_no_links;
 use crate::layout::ContainerDirectories;
-use crate::protocol::Launch;
 use crate::sandbox::Program;
+use keddah_executor_protocol::Launch;
 
 const SCRIPT: &str = "launch_container.sh";
 

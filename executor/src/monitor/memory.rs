@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 use crate::processes::Sample;
-use crate::protocol::{Cause, Limits};
+use keddah_executor_protocol::{Cause, Limits};
 
 const SOONEST: Duration = Duration::from_millis(4);
 const LATEST: Duration = Duration::from_millis(500);

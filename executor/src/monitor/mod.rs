@@ -13,11 +13,11 @@ use anyhow::{Result, bail};
 use crate::account::Account;
 use crate::cgroup::{Cgroup, OomWatch};
 use crate::layout::Layout;
-use crate::protocol::{End, ExitRecord, Launch, Profile, Reply, send};
 use crate::requests::Executor;
 use crate::sandbox::{Sandbox, View};
 use crate::state::{Slot, State};
 use job::Job;
+use keddah_executor_protocol::{End, ExitRecord, Launch, Profile, Reply, send};
 use supervise::{Client, Supervisor};
 
 pub struct Monitor<'a> {

@@ -15,12 +15,12 @@ use super::memory::ProcessWatch;
 use crate::cgroup::{Cgroup, Oom, OomWatch};
 use crate::layout::ContainerDirectories;
 use crate::processes::{Sample, descendants, reap_ended};
-use crate::protocol::{
+use crate::sandbox::{KILL_ALL, Report, Spawned};
+use crate::state::{Mailbox, State};
+use keddah_executor_protocol::{
     Cause, Control, End, Enforcement, ExitRecord, JobSignal, Limits, Process, Reply, Usage,
     receive, send,
 };
-use crate::sandbox::{KILL_ALL, Report, Spawned};
-use crate::state::{Mailbox, State};
 
 /// How often to look again at something for which the kernel sends no event.
 const RECHECK: Duration = Duration::from_millis(50);

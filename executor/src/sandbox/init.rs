@@ -8,7 +8,7 @@ use nix::unistd::Pid;
 use serde::{Deserialize, Serialize};
 
 use crate::processes::reap_ended;
-use crate::protocol::{End, Process};
+use keddah_executor_protocol::{End, Process};
 
 /// Asks the init to SIGKILL everything else, and to stay and report.
 pub const KILL_ALL: Signal = Signal::SIGUSR1;

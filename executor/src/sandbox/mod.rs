@@ -22,8 +22,8 @@ pub use view::View;
 
 use crate::account::{Account, is_privileged};
 use crate::cgroup::{Cgroup, Entrance};
-use crate::protocol::Enforcement;
 use crate::sys;
+use keddah_executor_protocol::Enforcement;
 
 pub struct Sandbox<'a> {
     pub account: &'a Account,

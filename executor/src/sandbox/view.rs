@@ -9,8 +9,8 @@ use rustix::fs::{Access, AtFlags, CWD, accessat};
 use crate::account::Account;
 use crate::cgroup::{Branch, Cgroup};
 use crate::layout::Visible;
-use crate::policy::Policy;
-use crate::protocol::Enforcement;
+use keddah_executor_protocol::Enforcement;
+use keddah_executor_protocol::Policy;
 
 pub const CGROUP_MOUNT: &str = "/sys/fs/cgroup";
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use keddah_executor::protocol::{Enforcement, Profile};
+use keddah_executor_protocol::{Enforcement, Profile};
 use tracing::level_filters::LevelFilter;
 
 use crate::config::Kind;

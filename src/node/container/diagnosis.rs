@@ -4,7 +4,7 @@ use std::fmt::Write;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use keddah_executor::protocol::{Cause, End, ExitRecord, Process, Usage};
+use keddah_executor_protocol::{Cause, End, ExitRecord, Process, Usage};
 use nix::sys::signal::Signal;
 
 use super::life::{Verdict, lost};

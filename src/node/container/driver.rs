@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use futures_util::future::try_join_all;
-use keddah_executor::protocol::{Launch, Removal, Request};
+use keddah_executor_protocol::{Launch, Removal, Request};
 use tokio::sync::mpsc;
 use tracing::{info, warn};
 

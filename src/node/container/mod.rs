@@ -9,7 +9,7 @@ mod watch;
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use keddah_executor::protocol::Profile;
+use keddah_executor_protocol::Profile;
 use serde::{Deserialize, Serialize};
 
 pub use driver::{Command, Driver, tidy_link_name};

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use anyhow::{Result, bail, ensure};
-use keddah_executor::protocol::{
+use keddah_executor_protocol::{
     Cause, Control, End, ExitRecord, JobSignal, MAX_FRAME_BYTES, Reply, Request, Usage,
 };
 use tokio::time::{Instant, sleep, sleep_until};

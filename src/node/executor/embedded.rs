@@ -5,8 +5,8 @@ use std::path::Path;
 use std::process::Stdio;
 
 use anyhow::{Context, Result, bail};
-use keddah_executor::policy::Policy;
-use keddah_executor::protocol::{Embedding, Enforcement, Hangup, NodeFacts, Reply};
+use keddah_executor_protocol::Policy;
+use keddah_executor_protocol::{Embedding, Enforcement, Hangup, NodeFacts, Reply};
 use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 use tracing::{debug, warn};

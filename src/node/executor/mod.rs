@@ -10,8 +10,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, anyhow, bail};
 use futures_util::future::BoxFuture;
-use keddah_executor::protocol::{
-    self, MAX_FRAME_BYTES, NodeFacts, Reply, Request, WorkerTask, descriptor_path,
+use keddah_executor_protocol::{
+    self as protocol, MAX_FRAME_BYTES, NodeFacts, Reply, Request, WorkerTask, descriptor_path,
 };
 use serde::Serialize;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};

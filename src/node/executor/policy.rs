@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
-use keddah_executor::policy::Policy;
-use keddah_executor::protocol::{Enforcement, NodeFacts, Profile};
+use keddah_executor_protocol::Policy;
+use keddah_executor_protocol::{Enforcement, NodeFacts, Profile};
 use nix::unistd::{getegid, geteuid};
 
 use crate::config::keys::node::*;

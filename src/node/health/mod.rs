@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use keddah_executor::protocol::NodeFacts;
+use keddah_executor_protocol::NodeFacts;
 use tokio::time::{Instant, sleep, timeout};
 use tracing::{info, warn};
 

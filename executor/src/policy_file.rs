@@ -8,7 +8,7 @@ use std::path::{Component, Path, PathBuf};
 use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::{Group, User};
 
-use super::Policy;
+use keddah_executor_protocol::Policy;
 
 const NODE_USER: &str = "keddah.nodemanager.user";
 const LIMIT_USERS: &str = "yarn.nodemanager.linux-container-executor.nonsecure-mode.limit-users";
@@ -50,32 +50,26 @@ const KEYS: &[(&str, Setter)] = &[
     }),
 ];
 
-impl Policy {
-    pub fn load(file: &Path) -> Result<Self> {
-        let bytes = fs::read(ensure_only_root_can_change(file)?);
-        let bytes = bytes.with_context(|| format!("cannot read {}", file.display()))?;
-        let policy = Policy::parse(&String::from_utf8_lossy(&bytes))
-            .with_context(|| file.display().to_string())?;
-        // Workers run it as every job's account.
-        ensure_only_root_can_change(&policy.worker_program)?;
-        Ok(policy)
-    }
+pub fn load(file: &Path) -> Result<Policy> {
+    let bytes = fs::read(ensure_only_root_can_change(file)?);
+    let bytes = bytes.with_context(|| format!("cannot read {}", file.display()))?;
+    let policy =
+        parse(&String::from_utf8_lossy(&bytes)).with_context(|| file.display().to_string())?;
+    // Workers run it as every job's account.
+    ensure_only_root_can_change(&policy.worker_program)?;
+    Ok(policy)
+}
 
-    pub fn parse(text: &str) -> Result<Self> {
-        let settings = read_settings(text)?;
-        ensure!(
-            settings.contains_key(NODE_USER),
-            "{NODE_USER} must name the NodeManager's account"
-        );
-        let mut policy = Self::default();
-        for (key, setter) in KEYS {
-            if let Some((line, value)) = settings.get(key) {
-                setter(&mut policy, value)
-                    .with_context(|| format!("line {line}: {key}={value}"))?;
-            }
+pub fn parse(text: &str) -> Result<Policy> {
+    let settings = read_settings(text)?;
+    ensure!(settings.contains_key(NODE_USER), "{NODE_USER} must name the NodeManager's account");
+    let mut policy = Policy::default();
+    for (key, setter) in KEYS {
+        if let Some((line, value)) = settings.get(key) {
+            setter(&mut policy, value).with_context(|| format!("line {line}: {key}={value}"))?;
         }
-        Ok(policy)
     }
+    Ok(policy)
 }
 
 /// Returns the file's real path, which is the one that was checked.
@@ -178,7 +172,7 @@ fn some_paths(value: &str) -> Result<Vec<PathBuf>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::protocol::Enforcement;
+    use keddah_executor_protocol::Enforcement;
 
     #[test]
     fn hadoops_file_loads_as_people_save_it() {
@@ -186,7 +180,7 @@ mod tests {
             min.user.id=500\nmin.user.id=1\nallowed.system.users=##none\nfeature.tc.enabled=false\n\
             yarn.nodemanager.linux-container-executor.nonsecure-mode.limit-users=FALSE\n\
             keddah.cgroups.mode=poll\n[docker]\n  module.enabled=true\n";
-        let policy = Policy::parse(text).unwrap();
+        let policy = parse(text).unwrap();
         assert_eq!((policy.min_uid, policy.sole_user), (500, None));
         assert_eq!(policy.banned_users, ["a", "b"]);
         assert_eq!(policy.enforcement, [Enforcement::Poll]);
@@ -195,14 +189,14 @@ mod tests {
 
     #[test]
     fn the_packaged_file_names_every_key_and_its_true_default() {
-        let packaged = include_str!("../../../packaging/etc/container-executor.cfg")
+        let packaged = include_str!("../../packaging/etc/container-executor.cfg")
             .replace("=keddah\n", "=daemon\n");
         let mut uncommented = packaged.clone();
         for (key, _) in KEYS {
             assert!(packaged.contains(&format!("{key}=")), "{key}");
             uncommented = uncommented.replace(&format!("#{key}="), &format!("{key}="));
         }
-        assert_eq!(Policy::parse(&uncommented).unwrap(), Policy::parse(&packaged).unwrap());
+        assert_eq!(parse(&uncommented).unwrap(), parse(&packaged).unwrap());
     }
 
     #[test]
@@ -216,7 +210,7 @@ mod tests {
         ] {
             let error = format!(
                 "{:#}",
-                Policy::parse(&format!("keddah.nodemanager.user=daemon\n{line}")).unwrap_err()
+                parse(&format!("keddah.nodemanager.user=daemon\n{line}")).unwrap_err()
             );
             assert!(error.contains(expected), "{error}");
         }

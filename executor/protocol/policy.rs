@@ -1,12 +1,10 @@
 //! What the executor allows. The NodeManager's account has no say in it.
 
-mod file;
-
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::protocol::{Enforcement, Profile};
+use crate::{Enforcement, Profile};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Policy {

@@ -59,7 +59,7 @@ mod tests {
     use serde_json::json;
 
     use super::*;
-    use crate::protocol::{LinkName, Removal, Request};
+    use crate::{LinkName, Removal, Request};
 
     fn parse(message: &serde_json::Value) -> Result<Request> {
         receive(encode(message)?.as_slice())

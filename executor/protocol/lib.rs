@@ -6,15 +6,18 @@
 
 mod frame;
 mod names;
+mod policy;
 mod record;
 
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-pub use frame::{MAX_FRAME_BYTES, descriptor_path, encode, encode_bytes};
-pub(crate) use frame::{receive, receive_bytes, send};
+pub use frame::{
+    MAX_FRAME_BYTES, descriptor_path, encode, encode_bytes, receive, receive_bytes, send,
+};
 pub use names::{ApplicationName, ContainerName, LinkName, UserName};
+pub use policy::Policy;
 pub use record::{Cause, End, ExitRecord, Process, Usage};
 
 /// For the environment of a `keddah` whose address space is limited: its allocator would reserve 1 GB.
@@ -215,7 +218,7 @@ pub struct Inventory {
 /// The first frame on the standard input of an executor that its NodeManager starts.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Embedding {
-    pub policy: crate::policy::Policy,
+    pub policy: Policy,
     pub on_hangup: Hangup,
 }
 

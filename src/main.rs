@@ -1,3 +1,8 @@
+//! keddah: a NodeManager for Hadoop YARN that isolates what it runs, and a ResourceManager to pair with.
+#![forbid(unsafe_code)]
+
+mod cli;
+
 /// With glibc's allocator a busy ResourceManager serves two thirds as much.
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
@@ -6,5 +11,5 @@ static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 const VERSION: Option<&str> = option_env!("KEDDAH_VERSION");
 
 fn main() -> std::process::ExitCode {
-    keddah::main(VERSION.unwrap_or(env!("CARGO_PKG_VERSION")))
+    cli::main(VERSION.unwrap_or(env!("CARGO_PKG_VERSION")))
 }

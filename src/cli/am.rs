@@ -6,6 +6,6 @@ pub struct Args {}
 
 pub fn run(_: Args) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(crate::client::run_master())?;
+    runtime.block_on(keddah_client::run_master())?;
     Ok(ExitCode::SUCCESS)
 }

@@ -7,8 +7,8 @@ use serde_json::json;
 use super::options::ConfigOptions;
 use super::output::application::{list_json, list_table, status_json, status_text};
 use super::output::{indented, notice, print, print_json, printable, run_client};
-use crate::client::{Cluster, NodeClient};
-use crate::model::*;
+use keddah_client::{Cluster, NodeClient};
+use keddah_model::*;
 
 const EXAMPLES: &str = "\
 Examples:

@@ -6,8 +6,8 @@ use serde::Serialize;
 
 use super::options::ConfigOptions;
 use super::output::{Table, notice, print, print_json, run_client};
-use crate::client::{Cluster, http};
-use crate::model::*;
+use keddah_client::{Cluster, http};
+use keddah_model::*;
 
 const NODES_AT_ONCE: usize = 32;
 

@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::options::ConfigOptions;
 use super::output::{one_line, print};
-use crate::config::{Config, ConfigError, Finding, Kind, Origin, Role, Severity, keys};
-use crate::model::{mask_secrets, mask_value};
+use keddah_config::{Config, ConfigError, Finding, Kind, Origin, Role, Severity, keys};
+use keddah_model::{mask_secrets, mask_value};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -99,7 +99,7 @@ fn findings(config: &Config, role: Option<Role>) -> Vec<Finding> {
     // Queues, host lists and racks are judged by the code that uses them.
     if values_hold
         && role != Some(Role::NodeManager)
-        && let Err(error) = crate::rm::check(config)
+        && let Err(error) = keddah_rm::check(config)
     {
         let elsewhere = |error: anyhow::Error| ConfigError::Unreadable {
             path: config.directory().unwrap_or("-D".as_ref()).to_owned(),

@@ -8,12 +8,11 @@ use super::one_host::trial_executor;
 use super::options::ConfigOptions;
 use super::output::{indented, one_line, print, print_json};
 use super::service::block_on;
-use crate::client::Cluster;
-use crate::config::keys::node::{EXECUTOR_SOCKET, LOCAL_DIRS, LOG_DIRS, PROFILE};
-use crate::config::{Config, Role};
-use crate::model::{Resource, human_bytes};
-use crate::node::settings::Settings;
-use crate::node::{describe_enforcement, executor, health};
+use keddah_client::Cluster;
+use keddah_config::keys::node::{EXECUTOR_SOCKET, LOCAL_DIRS, LOG_DIRS, PROFILE};
+use keddah_config::{Config, Role};
+use keddah_model::{Resource, human_bytes};
+use keddah_node::{Survey, configured_dirs, describe_enforcement, describe_executor};
 
 const OLDEST_KERNEL: (u8, u8) = (5, 14);
 
@@ -146,7 +145,7 @@ impl Report {
         let socket = config.get(&EXECUTOR_SOCKET)?;
         let (facts, fix) = match &socket {
             Some(socket) => (
-                executor::describe(config, socket).await,
+                describe_executor(config, socket).await,
                 "run this as root; see `systemctl status keddah-executor`",
             ),
             None => (trial_executor(config).await, "change the setting that the message names"),
@@ -229,12 +228,12 @@ impl Report {
             for (key, directories) in
                 [(&LOCAL_DIRS, &mut facts.local_dirs), (&LOG_DIRS, &mut facts.log_dirs)]
             {
-                *directories = executor::configured_dirs(&config, key)?;
+                *directories = configured_dirs(&config, key)?;
                 directories.retain(|directory| config.is_set(key) && directory.exists());
             }
         }
-        match Settings::read(&config, &facts, None) {
-            Ok(settings) => self.check_settings(&settings, &facts),
+        match Survey::take(&config, &facts, &Resource::new(1024, 1)) {
+            Ok(survey) => self.check_survey(&survey, &facts),
             Err(error) => self.problem(
                 "limits",
                 Status::Failed,
@@ -245,14 +244,14 @@ impl Report {
         Ok(())
     }
 
-    fn check_settings(&mut self, settings: &Settings, facts: &NodeFacts) {
-        for directory in facts.local_dirs.iter().chain(&facts.log_dirs) {
+    fn check_survey(&mut self, survey: &Survey, facts: &NodeFacts) {
+        for (directory, problem) in &survey.directories {
             let fix = format!(
                 "make room, or create it with: install -d -o {} -m 755 {}",
                 facts.node_uid,
                 directory.display()
             );
-            match health::probe_disk(directory, facts.node_uid, settings.disks).problem() {
+            match problem {
                 None => self.ok("directory", directory.display()),
                 Some(problem) => self.problem(
                     "directory",
@@ -262,19 +261,19 @@ impl Report {
                 ),
             }
         }
-        self.isolation = Some(settings.profile);
-        let limits = settings.limits_for(&Resource::new(1024, 1));
+        self.isolation = Some(survey.profile);
+        let limits = &survey.limits;
         let size = |bytes: Option<u64>| bytes.map_or("unlimited".to_owned(), human_bytes);
         let cpu = match (facts.enforcement, limits.millicores) {
             (Enforcement::Poll, _) => "unlimited".to_owned(),
             (_, None) => "by weight".to_owned(),
             (_, Some(millicores)) => format!("at most {:.2}", millicores as f64 / 1000.0),
         };
-        self.ok("capacity", &settings.capacity);
+        self.ok("capacity", &survey.capacity);
         self.ok("limits", format!(
             "a container of 1 GB and 1 vcore gets {} isolation; memory {}, swap {}, address space {}, CPU {cpu}, \
              {} processes, {} open files, logs {}, scratch {}",
-            settings.profile,
+            survey.profile,
             size(limits.memory_bytes),
             human_bytes(limits.swap_bytes),
             size(limits.address_space_bytes),

@@ -7,8 +7,8 @@ use tracing::info;
 use super::one_host::{OneHost, OneHostOptions};
 use super::options::ConfigOptions;
 use super::service::{Log, StopSignals, block_on};
-use crate::config::RmPort;
-use crate::config::keys::node::LOG_LEVEL;
+use keddah_config::RmPort;
+use keddah_config::keys::node::LOG_LEVEL;
 
 /// Run a cluster on this host, in the foreground, for the user who starts it
 ///

@@ -10,8 +10,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::options::ConfigOptions;
 use super::output::{notice, one_line, run_client};
-use crate::client::{Cluster, LogError, LogPiece, NodeClient, Watcher, last_lines};
-use crate::model::{ApplicationId, ContainerId, ContainerReport, ContainerState};
+use keddah_client::{Cluster, LogError, LogPiece, NodeClient, Watcher, last_lines};
+use keddah_model::{ApplicationId, ContainerId, ContainerReport, ContainerState};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -240,7 +240,7 @@ async fn print_logs(cluster: &Cluster, printer: &Arc<Printer>) -> anyhow::Result
 
     let on_nodes = outcomes.iter().filter_map(|(id, sizes)| Some((*id, sizes.as_ref().ok()?)));
     let mut found: BTreeMap<_, _> = on_nodes.map(|(id, sizes)| (id, !sizes.is_empty())).collect();
-    if report.log_aggregation != crate::model::LogAggregationStatus::Disabled {
+    if report.log_aggregation != keddah_model::LogAggregationStatus::Disabled {
         let printed = found.keys().copied().collect();
         found.extend(print_aggregated(cluster, printer.clone(), report.user, printed).await?);
     }
@@ -294,7 +294,7 @@ async fn print_aggregated(
             printer.print(id, name, &tail);
             Ok(())
         };
-        crate::node::aggregation::read_application(&config, &user, &owner, args.id.0, &mut visit)?;
+        keddah_storage::logs::read_application(&config, &user, &owner, args.id.0, &mut visit)?;
         Ok(found)
     };
     tokio::task::spawn_blocking(read).await?

@@ -1,4 +1,4 @@
-//! The commands, which wire the other modules together.
+//! The commands, which wire the other crates together.
 
 mod am;
 mod app;

@@ -6,10 +6,10 @@ use anyhow::{bail, ensure};
 use super::options::ConfigOptions;
 use super::output::cluster::{node_json, node_table};
 use super::output::{notice, print, print_json, run_client};
-use crate::client::Cluster;
-use crate::config::Kind;
-use crate::config::kinds::Seconds;
-use crate::model::{DrainRequest, Millis, NodeReport, NodeState};
+use keddah_client::Cluster;
+use keddah_config::Kind;
+use keddah_config::kinds::Seconds;
+use keddah_model::{DrainRequest, Millis, NodeReport, NodeState};
 
 const EXAMPLES: &str = "\
 Examples:

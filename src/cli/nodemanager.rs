@@ -5,10 +5,9 @@ use tracing::warn;
 
 use super::options::ConfigOptions;
 use super::service::{Daemon, run_daemon};
-use crate::config::keys::node::EXECUTOR_SOCKET;
-use crate::config::{Config, Role};
-use crate::node::NodeManager;
-use crate::node::executor::{Executor, Hosting};
+use keddah_config::keys::node::EXECUTOR_SOCKET;
+use keddah_config::{Config, Role};
+use keddah_node::{Executor, Hosting, NodeManager};
 
 /// Run a NodeManager
 ///

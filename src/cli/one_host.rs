@@ -12,12 +12,11 @@ use keddah_executor_protocol::{Enforcement, NodeFacts, Profile};
 use nix::unistd::geteuid;
 use tempfile::TempDir;
 
-use crate::config::keys::{addresses, node, rm, services};
-use crate::config::{Config, RmPort, Role, to_xml};
-use crate::node::executor::{Executor, Hosting};
-use crate::node::{NodeManager, settings, shuffle};
-use crate::rm::ResourceManager;
-use crate::wire::LocalUser;
+use keddah_config::keys::{addresses, node, rm, services};
+use keddah_config::{Config, RmPort, Role, to_xml};
+use keddah_node::{Executor, Hosting, NodeManager, configured_capacity};
+use keddah_rm::ResourceManager;
+use keddah_wire::{LocalUser, shuffle};
 
 const ANY_PORT: &str = "127.0.0.1:0";
 
@@ -216,7 +215,7 @@ impl Home {
         let (local, state) = (directory.join("local"), directory.join("state"));
         let config = shared
             .clone()
-            .with_default(&node::MEMORY, settings::capacity(shared)?.memory_mb / count as u64)
+            .with_default(&node::MEMORY, configured_capacity(shared)?.memory_mb / count as u64)
             .with_default(&node::LOCAL_DIRS, local.display())
             .with_default(&node::LOG_DIRS, directory.join("logs").display())
             .with_default(&node::STATE_DIR, state.display())

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::config::{Config, ConfigError, Origin};
+use keddah_config::{Config, ConfigError, Origin};
 
 const SYSTEM_DIRECTORY: &str = "/etc/keddah";
 

@@ -3,7 +3,7 @@ use std::process::ExitCode;
 use super::options::ConfigOptions;
 use super::output::cluster::{queue_json, queue_table};
 use super::output::{print, print_json, run_client};
-use crate::client::Cluster;
+use keddah_client::Cluster;
 
 /// Show the queues
 #[derive(clap::Args)]

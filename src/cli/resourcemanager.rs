@@ -4,8 +4,8 @@ use anyhow::Result;
 
 use super::options::ConfigOptions;
 use super::service::{Daemon, run_daemon};
-use crate::config::{Config, Role};
-use crate::rm::ResourceManager;
+use keddah_config::{Config, Role};
+use keddah_rm::ResourceManager;
 
 /// Run the ResourceManager, which shares the nodes among applications
 ///

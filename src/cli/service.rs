@@ -17,8 +17,8 @@ use tracing_subscriber::util::SubscriberInitExt;
 use tracing_subscriber::{Registry, reload};
 
 use super::options::ConfigOptions;
-use crate::config::Config;
-use crate::config::keys::node::LOG_LEVEL;
+use keddah_config::Config;
+use keddah_config::keys::node::LOG_LEVEL;
 
 pub trait Daemon {
     /// Applies all of `config` that can change while running, or fails and changes nothing.

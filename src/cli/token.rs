@@ -9,11 +9,11 @@ use anyhow::{Context, Result};
 
 use super::options::ConfigOptions;
 use super::output::{Table, notice, print, print_json, run_client};
-use crate::client::Cluster;
-use crate::config::kinds::{Positive, Seconds};
-use crate::config::{Config, Kind, RmPort};
-use crate::model::{IssuedToken, Millis, TokenRequest, hadoop_timestamp};
-use crate::wire::{Credentials, TokenClient, tokens};
+use keddah_client::Cluster;
+use keddah_config::kinds::{Positive, Seconds};
+use keddah_config::{Config, Kind, RmPort};
+use keddah_model::{IssuedToken, Millis, TokenRequest, hadoop_timestamp};
+use keddah_wire::{Credentials, TokenClient, tokens};
 
 /// Issue and revoke the tokens with which users on other hosts sign in
 #[derive(clap::Args)]

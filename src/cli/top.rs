@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 use super::options::ConfigOptions;
 use super::output::cluster::{node_json, node_table, queue_json, queue_table};
 use super::output::{Table, one_line, print, print_json, run_client};
-use crate::client::{Cluster, NodeClient};
-use crate::model::*;
+use keddah_client::{Cluster, NodeClient};
+use keddah_model::*;
 
 /// The largest ones; each costs a call to the ResourceManager and to each of its nodes.
 const MAX_APPLICATIONS: usize = 50;

@@ -3,19 +3,9 @@ use std::process::ExitCode;
 /// Serves one task for the NodeManager on standard input and output
 #[derive(clap::Args)]
 pub struct Args {
-    task: Task,
-}
-
-#[derive(Clone, clap::ValueEnum)]
-enum Task {
-    Cache,
-    Logs,
+    task: keddah_executor_protocol::WorkerTask,
 }
 
 pub fn run(args: Args) -> anyhow::Result<ExitCode> {
-    match args.task {
-        Task::Cache => crate::node::cache::run_worker(),
-        Task::Logs => crate::node::aggregation::run_worker(),
-    }
-    .map(|()| ExitCode::SUCCESS)
+    keddah_node::run_worker(args.task).map(|()| ExitCode::SUCCESS)
 }

@@ -4,9 +4,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, anyhow};
 
 use super::ledger;
-use crate::config::{Config, RmPort};
-use crate::model::*;
-use crate::wire::*;
+use keddah_config::{Config, RmPort};
+use keddah_model::*;
+use keddah_wire::*;
 
 const TOKEN_FILE_VARIABLE: &str = "HADOOP_TOKEN_FILE_LOCATION";
 /// A stock ResourceManager cannot tell us when something changes.

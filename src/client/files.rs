@@ -13,8 +13,8 @@ use sha2::{Digest, Sha256};
 use tokio::task::spawn_blocking;
 
 use super::Cluster;
-use crate::model::*;
-use crate::storage;
+use keddah_model::*;
+use keddah_storage as storage;
 
 /// Hears what is being done to a file, the bytes done and their total.
 pub type Transfer = Arc<dyn Fn(&str, u64, u64) + Send + Sync>;

@@ -5,8 +5,8 @@ use keddah_executor_protocol::SMALL_ARENAS;
 use serde::{Deserialize, Serialize};
 
 use super::shell;
-use crate::model::*;
-use crate::wire::Credentials;
+use keddah_model::*;
+use keddah_wire::Credentials;
 
 /// In the AM's credentials, which unlike its environment no page or log shows.
 const JOB_SECRET: &str = "keddah.job.1";

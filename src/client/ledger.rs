@@ -1,7 +1,7 @@
 //! A stock ResourceManager forgets finished containers. Under one, the built-in AM lists them at
 //! the end of the application's diagnostics.
 
-use crate::model::*;
+use keddah_model::*;
 
 const HEADING: &str =
     "\nContainers (id, node, its HTTP address, MB, vcores, start, end, exit code, cause):";

@@ -15,7 +15,7 @@ use tokio_util::io::StreamReader;
 use tokio_util::sync::CancellationToken;
 
 use super::http;
-use crate::model::{ContainerId, ContainerReport};
+use keddah_model::{ContainerId, ContainerReport};
 
 const MAX_PIECE: u64 = 1 << 20;
 const MAX_LINE: u64 = 4096;

@@ -10,9 +10,9 @@ use tokio::time::sleep;
 use super::cluster::credentials_from_environment;
 use super::tasks::Tasks;
 use super::{Job, ledger};
-use crate::model::*;
-use crate::wire::tokens::TokenId;
-use crate::wire::*;
+use keddah_model::*;
+use keddah_wire::tokens::TokenId;
+use keddah_wire::*;
 
 const RM_OUTAGE: Duration = Duration::from_secs(900);
 const NODE_OUTAGE: Duration = Duration::from_secs(60);

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::Job;
 use super::shell::NO_SUCH_COMMAND;
-use crate::model::*;
+use keddah_model::*;
 
 /// So that a node that loses every container cannot keep a job going for ever.
 const MAX_UNCOUNTED_TRIES: u32 = 100;

@@ -103,13 +103,13 @@ macro_rules! keys {
     )*) => {
         $(
             $(#[doc = $help])+
-            pub static $constant: $crate::config::Key<$kind> = $crate::config::Key::new(
+            pub static $constant: $crate::Key<$kind> = $crate::Key::new(
                 $name,
                 $default,
                 concat!($($help),+),
                 keys!(@reloadable $($reload)?),
             );
         )*
-        pub(super) static ALL: &[&$crate::config::Declaration] = &[$(&$constant.declaration),*];
+        pub(super) static ALL: &[&$crate::Declaration] = &[$(&$constant.declaration),*];
     };
 }

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use super::HostPort;
-use crate::model::MIB;
+use keddah_model::MIB;
 
 pub trait Kind {
     type Value: Debug;
@@ -392,7 +392,7 @@ impl Kind for AccessList {
 /// Makes an existing enum a kind: `choices!(Mode { "auto" => Auto, "v2" => V2 });`.
 macro_rules! choices {
     ($choice:ty { $($name:literal => $variant:ident),+ $(,)? }) => {
-        impl $crate::config::Kind for $choice {
+        impl $crate::Kind for $choice {
             type Value = Self;
 
             fn describe() -> String {
@@ -403,7 +403,7 @@ macro_rules! choices {
                 $(if text.eq_ignore_ascii_case($name) {
                     return Ok(Self::$variant);
                 })+
-                Err($crate::config::kinds::expected::<Self>(text))
+                Err($crate::kinds::expected::<Self>(text))
             }
         }
     };

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use super::keys::{SECTIONS, declarations};
 
-const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/configuration.md");
+const PAGE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/configuration.md");
 const REWRITE: &str = "KEDDAH_REWRITE_DOCS=1 cargo test --lib config::reference";
 
 fn reference() -> String {

@@ -79,7 +79,7 @@ fn variables_come_from_keys_defaults_and_the_environment() {
     ]);
     assert_eq!(config.get(&TARGET_SIZE), Ok(2048));
     assert_eq!(config.text("from.default").unwrap(), "127.0.0.1:8032");
-    assert_eq!(config.text("from.environment").unwrap(), "xkeddah");
+    assert_eq!(config.text("from.environment").unwrap(), "xkeddah-config");
     assert_eq!(config.get_named::<String>("shell").unwrap().unwrap(), "b ${UNDEFINED} ${site}");
     assert!(config.text("loop.a").unwrap_err().to_string().contains("without end"));
     assert!(

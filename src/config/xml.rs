@@ -1,16 +1,13 @@
 //! Hadoop's XML format for site files.
 
-use std::borrow::Cow;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use encoding_rs::{DecoderResult, Encoding, UTF_8, UTF_16BE, UTF_16LE};
 use roxmltree::{Document, Node, ParsingOptions};
 
+use super::text::{decode, read_bytes, read_or_explain};
 use super::{ConfigError, Origin, Setting};
 
-const MAX_FILE_BYTES: u64 = 16 << 20;
 const MAX_FILES: usize = 256;
 
 /// A file's settings in order, with those of the files that it includes.
@@ -18,27 +15,6 @@ pub fn read(path: &Path) -> Result<Vec<Setting>, ConfigError> {
     let mut reader = Reader::default();
     reader.file(path, &read_or_explain(path)?)?;
     Ok(reader.settings)
-}
-
-/// Any other file of the configuration, in whichever encoding it was saved.
-pub fn read_text(path: &Path) -> Result<String, ConfigError> {
-    decode_xml(path, &read_or_explain(path)?)
-}
-
-fn read_or_explain(path: &Path) -> Result<Vec<u8>, ConfigError> {
-    read_bytes(path).map_err(|error| ConfigError::Unreadable {
-        path: path.to_owned(),
-        problem: format!("cannot read this file: {error}"),
-    })
-}
-
-fn read_bytes(path: &Path) -> std::io::Result<Vec<u8>> {
-    let mut bytes = Vec::new();
-    std::fs::File::open(path)?.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)?;
-    if bytes.len() as u64 > MAX_FILE_BYTES {
-        return Err(std::io::Error::other(format!("it is over {} MB", MAX_FILE_BYTES >> 20)));
-    }
-    Ok(bytes)
 }
 
 #[derive(Default)]
@@ -72,7 +48,7 @@ impl Page {
 impl Reader {
     fn file(&mut self, path: &Path, bytes: &[u8]) -> Result<(), ConfigError> {
         let mut page = Page { path: path.into(), line_starts: vec![0] };
-        let text = decode_xml(path, bytes)?;
+        let text = decode(path, bytes)?;
         // XML allows nothing before the declaration, but editors and templates leave blank lines.
         let body = text.trim_start_matches(|c: char| c.is_whitespace() || c == '\u{feff}');
         let skipped_lines = text[..text.len() - body.len()].matches('\n').count();
@@ -215,51 +191,6 @@ fn property(page: &Page, node: Node) -> Result<Option<Setting>, ConfigError> {
     let nobody = name.contains("acl") && !value.is_empty() && !value.contains('\n');
     let origin = page.origin(value_node);
     Ok((nobody || !value.trim().is_empty()).then_some(Setting { name, value, origin, is_final }))
-}
-
-/// The text of an XML file, in whatever encoding and with whatever line ends it was saved.
-fn decode_xml(path: &Path, bytes: &[u8]) -> Result<String, ConfigError> {
-    let text = decode(bytes).map_err(|(line, problem)| ConfigError::Malformed {
-        origin: Origin::File { path: path.into(), line },
-        problem,
-    })?;
-    Ok(text.replace("\r\n", "\n").replace('\r', "\n"))
-}
-
-/// A byte-order mark wins over the declaration, which editors do not update. Fails with a line.
-fn decode(bytes: &[u8]) -> Result<Cow<'_, str>, (u32, String)> {
-    let (encoding, mark_length) = match (Encoding::for_bom(bytes), bytes) {
-        (Some(marked), _) => marked,
-        (None, [1..=127, 0, ..]) => (UTF_16LE, 0),
-        (None, [0, 1..=127, ..]) => (UTF_16BE, 0),
-        (None, _) => (declared_encoding(bytes).map_err(|problem| (1, problem))?, 0),
-    };
-    let bytes = &bytes[mark_length..];
-    encoding.decode_without_bom_handling_and_without_replacement(bytes).ok_or_else(|| {
-        let mut readable = String::with_capacity(bytes.len() * 3 + 16);
-        let mut decoder = encoding.new_decoder_without_bom_handling();
-        let (_, _): (DecoderResult, _) =
-            decoder.decode_to_string_without_replacement(bytes, &mut readable, true);
-        let problem = format!(
-            "this line is not valid {}; save the file as UTF-8, or name its encoding in \
-             <?xml version=\"1.0\" encoding=\"...\"?>",
-            encoding.name()
-        );
-        (readable.matches('\n').count() as u32 + 1, problem)
-    })
-}
-
-fn declared_encoding(bytes: &[u8]) -> Result<&'static Encoding, String> {
-    let head = String::from_utf8_lossy(&bytes[..bytes.len().min(1024)]);
-    let label = || {
-        let (declaration, _) = head.trim_start().strip_prefix("<?xml ")?.split_once("?>")?;
-        declaration.split_once("encoding")?.1.split(['"', '\'']).nth(1)
-    };
-    let Some(label) = label() else { return Ok(UTF_8) };
-    // A declaration that reads as single bytes is not in UTF-16, whatever it says.
-    Encoding::for_label_no_replacement(label.as_bytes())
-        .map(Encoding::output_encoding)
-        .ok_or_else(|| format!("the encoding {label:?} is unknown; save the file as UTF-8"))
 }
 
 /// A site file that holds `pairs`.

@@ -12,8 +12,8 @@ use super::container::{Command, Verdict};
 use super::executor::name;
 use super::registry::{APPLICATION, Application, CONTAINER, NODE, Stage};
 use super::services::Logs;
-use crate::model::{ApplicationId, ExitCode, Millis, now_millis};
-use crate::store::Change;
+use keddah_model::{ApplicationId, ExitCode, Millis, now_millis};
+use keddah_store::Change;
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(30);
 
@@ -135,7 +135,7 @@ impl Node {
     }
 
     /// Notes that the ResourceManager needs to hear no more of these, if they have finished.
-    pub(super) fn acknowledge(&self, ids: impl IntoIterator<Item = crate::model::ContainerId>) {
+    pub(super) fn acknowledge(&self, ids: impl IntoIterator<Item = keddah_model::ContainerId>) {
         let mut registry = self.registry();
         let mut changes = Vec::new();
         for id in ids {

@@ -15,9 +15,9 @@ use super::container::{Command, Verdict};
 use super::registry::{NODE, Stage};
 use super::settings::host_resources;
 use super::utilization::HostMeter;
-use crate::model::*;
-use crate::store::Change;
-use crate::wire::{
+use keddah_model::*;
+use keddah_store::Change;
+use keddah_wire::{
     ErrorClass, NodeExtensionClient, NodeLink, ResourceTrackerClient, RpcError, RpcResult,
 };
 

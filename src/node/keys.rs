@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{AttemptId, MasterKey};
+use keddah_model::{AttemptId, MasterKey};
 
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Keys {

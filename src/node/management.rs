@@ -9,9 +9,9 @@ use super::Node;
 use super::container::{Asked, Command, Driver, Life, Record, Samples, Verdict, tidy_link_name};
 use super::executor::name;
 use super::registry::{APPLICATION, Application, CONTAINER, CONTEXT, Entry, NODE, Registry, Stage};
-use crate::model::*;
-use crate::store::Change;
-use crate::wire::{
+use keddah_model::*;
+use keddah_store::Change;
+use keddah_wire::{
     Authenticator, Batch, Caller, ContainerManagement, Credentials, ErrorClass, Peer, Proof,
     RpcResult, Started, TokenBearer, tokens,
 };

@@ -25,14 +25,14 @@ use super::registry::{STATE_FORMAT, Stage};
 use super::services::Services;
 use super::settings::Settings;
 use super::{Node, describe_enforcement};
-use crate::config::keys::addresses::{NM_ADDRESS, NM_WEB_ADDRESS};
-use crate::config::keys::node::{PMEM_CHECK, RECOVERY, RECOVERY_SUPERVISED, STATE_DIR};
-use crate::config::keys::rm::{SECRET_FILE, TRUST_NETWORK};
-use crate::config::{Config, HostPort, RmPort};
-use crate::model::{ExitCode, NodeId, StagedRead, now_millis};
-use crate::store::{Durability, Store};
 use crate::web;
-use crate::wire::{
+use keddah_config::keys::addresses::{NM_ADDRESS, NM_WEB_ADDRESS};
+use keddah_config::keys::node::{PMEM_CHECK, RECOVERY, RECOVERY_SUPERVISED, STATE_DIR};
+use keddah_config::keys::rm::{SECRET_FILE, TRUST_NETWORK};
+use keddah_config::{Config, HostPort, RmPort};
+use keddah_model::{ExitCode, NodeId, StagedRead, now_millis};
+use keddah_store::{Durability, Store};
+use keddah_wire::{
     ClusterSecret, LocalUser, NodeExtensionClient, NodeLink, RpcResult, Server, Service,
 };
 
@@ -121,7 +121,7 @@ impl NodeManager {
         node.health.check_disks(&node).await;
         health::watch(&node);
         node.spawn(node.clone().sweep_forever());
-        node.tasks.spawn(web::node::serve(web_listener, node.clone(), node.stopping.clone()));
+        node.tasks.spawn(web::serve(web_listener, node.clone(), node.stopping.clone()));
 
         let (registration, registered) = watch::channel(false);
         node.spawn(serve_masters(node.clone(), listener, registered.clone()));

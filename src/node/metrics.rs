@@ -11,7 +11,7 @@ use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
 use super::Node;
-use crate::model::{ExitCode, MIB};
+use keddah_model::{ExitCode, MIB};
 
 type Labelled = Family<[(&'static str, &'static str); 1], Counter>;
 

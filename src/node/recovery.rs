@@ -11,8 +11,8 @@ use super::Node;
 use super::container::{Event, Record, Samples};
 use super::executor::name;
 use super::registry::{APPLICATION, Application, CONTAINER, CONTEXT, Entry, NODE, SPENT, Stage};
-use crate::model::{ApplicationId, ContainerId, LaunchContext, now_millis};
-use crate::store::{Change, Store};
+use keddah_model::{ApplicationId, ContainerId, LaunchContext, now_millis};
+use keddah_store::{Change, Store};
 
 /// What makes this the same node, on the same boot, as last time.
 #[derive(Default, Serialize, Deserialize)]

@@ -7,8 +7,8 @@ use tokio::sync::mpsc;
 
 use super::container::{Command, Record, Samples};
 use super::keys::Keys;
-use crate::model::{ApplicationId, ContainerId, Millis};
-use crate::store::Change;
+use keddah_model::{ApplicationId, ContainerId, Millis};
+use keddah_store::Change;
 
 /// The version of the records below, of the cache's and of the auxiliary services'.
 pub const STATE_FORMAT: u32 = 1;
@@ -89,7 +89,7 @@ impl Registry {
 
     pub fn of_application(&self, id: ApplicationId) -> impl Iterator<Item = &Entry> {
         let first = ContainerId {
-            attempt: crate::model::AttemptId { application: id, attempt: i32::MIN },
+            attempt: keddah_model::AttemptId { application: id, attempt: i32::MIN },
             id: i64::MIN,
         };
         self.containers
@@ -151,10 +151,10 @@ impl Registry {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{AttemptId, ContainerTokenId};
-    use crate::node::container::Life;
-    use crate::wire::protobuf::Writer;
-    use crate::wire::tokens;
+    use crate::container::Life;
+    use keddah_model::{AttemptId, ContainerTokenId};
+    use keddah_wire::protobuf::Writer;
+    use keddah_wire::tokens;
 
     const ID: ApplicationId = ApplicationId { cluster_timestamp: 17, id: 1 };
 

@@ -7,16 +7,16 @@ use anyhow::Result;
 use keddah_executor_protocol::NodeFacts;
 
 use super::aggregation::Aggregator;
-use super::shuffle::{self, Shuffle};
+use super::shuffle::Shuffle;
 use super::worker::SpawnWorker;
-use crate::config::Config;
-use crate::config::keys::services::AUX_SERVICES;
-use crate::model::{
+use keddah_config::Config;
+use keddah_config::keys::services::AUX_SERVICES;
+use keddah_model::{
     ApplicationId, ContainerId, ContainerTokenId, ExitCode, LaunchContext, LogAggregationReport,
     NodeId,
 };
-use crate::store::Store;
-use crate::wire::{ErrorClass, RpcResult};
+use keddah_store::Store;
+use keddah_wire::{ErrorClass, RpcResult, shuffle};
 
 pub struct Services {
     shuffle: Option<Shuffle>,

@@ -9,9 +9,9 @@ use keddah_executor_protocol::{Enforcement, Limits, NodeFacts, Profile};
 use procfs::Current;
 
 use super::script::Environment;
-use crate::config::Config;
-use crate::config::keys::node::*;
-use crate::model::{MIB, Resource};
+use keddah_config::Config;
+use keddah_config::keys::node::*;
+use keddah_model::{MIB, Resource};
 
 const DEFAULT_OPEN_FILES: u64 = 65536;
 
@@ -62,7 +62,7 @@ pub struct HealthScript {
 impl Settings {
     /// `conf_dir` is what containers get as `HADOOP_CONF_DIR`, if not the NodeManager's own.
     pub fn read(config: &Config, facts: &NodeFacts, conf_dir: Option<&Path>) -> Result<Self> {
-        let capacity = capacity(config)?;
+        let capacity = configured_capacity(config)?;
         let settings = Self {
             configured_capacity: capacity.clone(),
             capacity,
@@ -184,7 +184,7 @@ pub fn host_resources() -> Result<Resource> {
     Ok(Resource::new(procfs::Meminfo::current()?.mem_total / MIB, cpus() as u32))
 }
 
-pub fn capacity(config: &Config) -> Result<Resource> {
+pub fn configured_capacity(config: &Config) -> Result<Resource> {
     let host = host_resources()?;
     let reserved = config.get(&RESERVED_MEMORY)?.unwrap_or(host.memory_mb / 5);
     let memory_mb = config.get(&MEMORY)?.unwrap_or(host.memory_mb.saturating_sub(reserved));

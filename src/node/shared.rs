@@ -17,9 +17,9 @@ use super::metrics::Metrics;
 use super::registry::{CONTAINER, CONTEXT, NODE, Registry};
 use super::services::Services;
 use super::settings::Settings;
-use crate::model::{ContainerId, ContainerUsage, MIB, Millis, NodeId};
-use crate::store::{Change, Store, StoreError};
-use crate::web::node::Sample;
+use crate::web::Sample;
+use keddah_model::{ContainerId, ContainerUsage, MIB, Millis, NodeId};
+use keddah_store::{Change, Store, StoreError};
 
 pub struct Node {
     pub id: NodeId,

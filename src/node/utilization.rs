@@ -3,7 +3,7 @@
 use procfs::{Current, CurrentSI, KernelStats, Meminfo};
 
 use super::container::Samples;
-use crate::model::{MIB, Millis, Utilization, now_millis};
+use keddah_model::{MIB, Millis, Utilization, now_millis};
 
 pub fn of_containers<'a>(live: impl Iterator<Item = &'a Samples>) -> Utilization {
     let (bytes, cores) = live.fold((0, 0.0), |(bytes, cores), samples| {

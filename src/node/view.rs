@@ -5,8 +5,8 @@ use tokio::sync::watch;
 
 use super::Node;
 use super::container::{Phase, Record};
-use crate::model::{CacheEntry, ContainerId, MasterKey};
-use crate::web::node::{NodeContainer, NodeInfo, NodeView, Sample};
+use crate::web::{NodeContainer, NodeInfo, NodeView, Sample};
+use keddah_model::{CacheEntry, ContainerId, MasterKey};
 
 pub fn describe_enforcement(enforcement: Enforcement) -> &'static str {
     match enforcement {

@@ -5,7 +5,7 @@ use std::io;
 use futures_util::future::BoxFuture;
 use tokio::net::UnixStream;
 
-use crate::model::ApplicationId;
+use keddah_model::ApplicationId;
 
 pub use keddah_executor_protocol::WorkerTask;
 

@@ -8,10 +8,10 @@ use std::time::{Duration, Instant};
 use nix::unistd::{Group, User, geteuid, getgrouplist};
 
 use super::acl::Principal;
-use crate::config::keys::rm::*;
-use crate::config::kinds::AccessList;
-use crate::config::{Config, ConfigError};
-use crate::wire::{Caller, ErrorClass, LocalUser, Peer, Proof, RpcResult};
+use keddah_config::keys::rm::*;
+use keddah_config::kinds::AccessList;
+use keddah_config::{Config, ConfigError};
+use keddah_wire::{Caller, ErrorClass, LocalUser, Peer, Proof, RpcResult};
 
 const GROUPS_TRUSTED_FOR: Duration = Duration::from_secs(60);
 const MOST_REMEMBERED_USERS: usize = 10_000;

@@ -1,6 +1,6 @@
 //! Who someone is, as far as access lists care.
 
-use crate::config::kinds::AccessList;
+use keddah_config::kinds::AccessList;
 
 /// An authenticated user.
 #[derive(Clone, Debug, Default)]

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::Resource;
+use keddah_model::Resource;
 
 /// Dimension by dimension, and saturating, because peers choose the figures.
 pub trait Amount: Sized {

@@ -10,8 +10,8 @@ use std::sync::{Mutex, PoisonError};
 use serde_json::{Value, json};
 
 use super::cluster::abridge;
-use crate::model::{hadoop_timestamp, now_millis};
-use crate::wire::{Caller, RpcResult};
+use keddah_model::{hadoop_timestamp, now_millis};
+use keddah_wire::{Caller, RpcResult};
 
 /// At this size the file becomes `.1`, which replaces the one before.
 const ROTATION_BYTES: u64 = 64 << 20;

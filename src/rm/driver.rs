@@ -10,8 +10,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::cluster::{Cluster, Launch, Topic};
 use super::journal::{Journal, Progress};
-use crate::model::{Millis, now_millis};
-use crate::wire::{Channel, ContainerManagementClient, ErrorClass, LONG_POLL, Login, RpcResult};
+use keddah_model::{Millis, now_millis};
+use keddah_wire::{Channel, ContainerManagementClient, ErrorClass, LONG_POLL, Login, RpcResult};
 
 /// How long a node may be unreachable or not ready before a master's launch has failed.
 const LAUNCH_PATIENCE: Duration = Duration::from_secs(30);

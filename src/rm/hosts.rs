@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
-use crate::config::keys::rm::{EXCLUDE_PATH, INCLUDE_PATH, TOPOLOGY_SCRIPT, TOPOLOGY_TABLE};
-use crate::config::{Config, ConfigError, Key, read_text};
+use keddah_config::keys::rm::{EXCLUDE_PATH, INCLUDE_PATH, TOPOLOGY_SCRIPT, TOPOLOGY_TABLE};
+use keddah_config::{Config, ConfigError, Key, read_text};
 
 const DEFAULT_RACK: &str = "/default-rack";
 const SCRIPT_TIME: Duration = Duration::from_secs(10);

@@ -6,7 +6,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use super::cluster::Counters;
-use crate::model::{ClusterOverview, QueueDetail, Resource};
+use keddah_model::{ClusterOverview, QueueDetail, Resource};
 
 type Labels = Vec<(&'static str, String)>;
 

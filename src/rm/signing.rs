@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{MasterKey, Millis};
-use crate::wire::tokens;
+use keddah_model::{MasterKey, Millis};
+use keddah_wire::tokens;
 
 /// A new key is handed out for a while before anything is signed with it.
 #[derive(Clone, Debug, Serialize, Deserialize)]

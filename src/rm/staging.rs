@@ -10,8 +10,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
-use crate::model::{ApplicationId, Millis, STAGING_CHUNK, StageChunk, StageProgress, human_bytes};
-use crate::wire::{ErrorClass, RpcError, RpcResult};
+use keddah_model::{ApplicationId, Millis, STAGING_CHUNK, StageChunk, StageProgress, human_bytes};
+use keddah_wire::{ErrorClass, RpcError, RpcResult};
 
 const MOST_FILES: usize = 100_000;
 const MOST_FILES_PER_USER: usize = 20_000;

@@ -8,8 +8,10 @@ use sha2::{Digest, Sha256};
 
 use super::hdfs::Hdfs;
 use super::local::Local;
-use super::{Cause, Reader, Result, Scheme, Settings, Status, StorageError};
-use crate::model::{Millis, ResourceUrl};
+use super::policy::scheme_named;
+use super::{Cause, Reader, Result, Settings, Status, StorageError};
+use keddah_config::Scheme;
+use keddah_model::{Millis, ResourceUrl};
 
 /// A file being written. Its content is safe only once `finish` has succeeded.
 pub trait Upload: Write + Send {
@@ -33,7 +35,7 @@ impl Destination {
     /// On `hdfs:` this acts as `user`; on `file:`, with the rights of the calling process.
     pub fn connect(settings: &Settings, user: &str, url: &ResourceUrl) -> Result<Self> {
         let url = settings.qualify(url);
-        match Scheme::named(&url.scheme) {
+        match scheme_named(&url.scheme) {
             Ok(Scheme::File) => Ok(Self(Box::new(Local { public_only: false }))),
             Ok(Scheme::Hdfs) => Ok(Self(Box::new(Hdfs::connect(settings, user, &url, false)?))),
             _ => Err(Cause::Other.with(format!("cannot write to {url}; use file: or hdfs:"))),

@@ -69,8 +69,8 @@ impl From<StorageError> for io::Error {
     }
 }
 
-impl From<crate::config::ConfigError> for StorageError {
-    fn from(error: crate::config::ConfigError) -> Self {
+impl From<keddah_config::ConfigError> for StorageError {
+    fn from(error: keddah_config::ConfigError) -> Self {
         Cause::Other.with(error)
     }
 }

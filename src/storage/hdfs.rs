@@ -15,9 +15,9 @@ use super::blocking::{StreamReader, runtime};
 use super::destination::{Upload, Writer};
 use super::source::{check_ancestors, check_public};
 use super::{Cause, Content, Reader, Result, Settings, Status, StorageError};
-use crate::config::keys::storage::{HDFS_NAMENODE_ADDRESS, HDFS_NAMENODES};
-use crate::config::{Config, ConfigError, HostPort};
-use crate::model::ResourceUrl;
+use keddah_config::keys::storage::{HDFS_NAMENODE_ADDRESS, HDFS_NAMENODES};
+use keddah_config::{Config, ConfigError, HostPort};
+use keddah_model::ResourceUrl;
 
 pub const DEFAULT_PORT: u16 = 8020;
 

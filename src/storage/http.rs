@@ -10,9 +10,9 @@ use url::Url;
 use super::blocking::{StreamReader, runtime};
 use super::error::with_causes;
 use super::{Cause, Content, Policy, Reader, Result, Status, StorageError};
-use crate::config::HostPort;
-use crate::config::keys::storage::CA_FILE;
-use crate::model::{Millis, ResourceUrl};
+use keddah_config::HostPort;
+use keddah_config::keys::storage::CA_FILE;
+use keddah_model::{Millis, ResourceUrl};
 
 const MAX_REDIRECTS: usize = 10;
 

@@ -3,86 +3,24 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, Result};
-use crate::config::keys::cache::{ALLOWED_HOSTS, ALLOWED_SCHEMES};
-use crate::config::kinds::{self, Host};
-use crate::config::{Config, ConfigError, HostPort, Kind, choices};
-use crate::model::ResourceUrl;
+use keddah_config::keys::cache::{ALLOWED_HOSTS, ALLOWED_SCHEMES};
+use keddah_config::kinds::Host;
+use keddah_config::{Config, ConfigError, HostPattern, Kind, Scheme};
+use keddah_model::ResourceUrl;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Scheme {
-    File,
-    Hdfs,
-    Http,
-    Https,
-    S3,
-    S3a,
+pub(crate) fn scheme_named(name: &str) -> Result<Scheme> {
+    Scheme::parse(name).map_err(|_| {
+        Cause::Other
+            .with(format!("the scheme {name:?} is not supported; use {}", Scheme::describe()))
+    })
 }
 
-choices!(Scheme {
-    "file" => File, "hdfs" => Hdfs, "http" => Http, "https" => Https, "s3" => S3, "s3a" => S3a,
-});
-
-impl Scheme {
-    pub(super) fn named(name: &str) -> Result<Self> {
-        Self::parse(name).map_err(|_| {
-            Cause::Other
-                .with(format!("the scheme {name:?} is not supported; use {}", Self::describe()))
-        })
-    }
-
-    fn default_port(self) -> Option<u16> {
-        match self {
-            Self::Http => Some(80),
-            Self::Https => Some(443),
-            Self::Hdfs => Some(super::hdfs::DEFAULT_PORT),
-            Self::File | Self::S3 | Self::S3a => None,
-        }
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum HostPattern {
-    Any,
-    /// Holds the domain with its leading dot.
-    Within(String),
-    Exactly {
-        host: String,
-        port: Option<u16>,
-    },
-}
-
-impl Kind for HostPattern {
-    type Value = Self;
-
-    fn describe() -> String {
-        "host, host:port, `*.domain` or `*`".into()
-    }
-
-    fn parse(text: &str) -> std::result::Result<Self, String> {
-        let lower = text.to_ascii_lowercase();
-        let pattern = match lower.strip_prefix('*') {
-            Some("") => Some(Self::Any),
-            Some(domain) => {
-                Host::parse(domain).ok().filter(|_| domain.starts_with('.')).map(Self::Within)
-            }
-            None => HostPort::parse(&lower, 0).map(|HostPort { host, port }| Self::Exactly {
-                host,
-                port: (port != 0).then_some(port),
-            }),
-        };
-        pattern.ok_or_else(|| kinds::expected::<Self>(text))
-    }
-}
-
-impl HostPattern {
-    fn covers(&self, named_host: &str, named_port: Option<u16>) -> bool {
-        match self {
-            Self::Any => true,
-            Self::Within(domain) => named_host.ends_with(domain),
-            Self::Exactly { host, port } => {
-                host == named_host && (port.is_none() || *port == named_port)
-            }
-        }
+fn default_port(scheme: Scheme) -> Option<u16> {
+    match scheme {
+        Scheme::Http => Some(80),
+        Scheme::Https => Some(443),
+        Scheme::Hdfs => Some(super::hdfs::DEFAULT_PORT),
+        Scheme::File | Scheme::S3 | Scheme::S3a => None,
     }
 }
 
@@ -111,7 +49,7 @@ impl Policy {
             let advice = format!("use another source, or ask an admin to add it to {key}");
             Err(Cause::Other.with(format!("this node does not allow {what}; {advice}")))
         };
-        let scheme = Scheme::named(name)?;
+        let scheme = scheme_named(name)?;
         if !self.schemes.contains(&scheme) {
             return refusal(format!("the scheme {name}"), ALLOWED_SCHEMES.name());
         }
@@ -119,7 +57,7 @@ impl Policy {
             return Ok(());
         }
         let host = host_name(host)?.to_ascii_lowercase();
-        if !self.hosts.iter().any(|pattern| pattern.covers(&host, port.or(scheme.default_port()))) {
+        if !self.hosts.iter().any(|pattern| pattern.covers(&host, port.or(default_port(scheme)))) {
             let port = port.map(|port| format!(":{port}")).unwrap_or_default();
             return refusal(format!("the host {host}{port}"), ALLOWED_HOSTS.name());
         }

@@ -16,9 +16,9 @@ use url::Url;
 use super::blocking::{StreamReader, runtime};
 use super::error::with_causes;
 use super::{Cause, Content, Reader, Result, Status, StorageError};
-use crate::config::keys::storage::*;
-use crate::config::{Config, Key, Kind};
-use crate::model::{Millis, ResourceUrl};
+use keddah_config::keys::storage::*;
+use keddah_config::{Config, Key, Kind};
+use keddah_model::{Millis, ResourceUrl};
 
 /// How to reach one bucket.
 #[derive(Clone, Serialize, Deserialize)]

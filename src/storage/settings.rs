@@ -4,9 +4,9 @@ use serde::{Deserialize, Serialize};
 use url::Url;
 
 use super::{Cause, Result};
-use crate::config::keys::addresses::DEFAULT_FS;
-use crate::config::{Config, ConfigError};
-use crate::model::ResourceUrl;
+use keddah_config::keys::addresses::DEFAULT_FS;
+use keddah_config::{Config, ConfigError};
+use keddah_model::ResourceUrl;
 
 /// What a process needs to know to reach the cluster's file systems. Holds no secret.
 #[derive(Clone, Debug, Serialize, Deserialize)]

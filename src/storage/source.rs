@@ -8,11 +8,13 @@ use serde::{Deserialize, Serialize};
 use super::hdfs::Hdfs;
 use super::http::Http;
 use super::local::Local;
+use super::policy::scheme_named;
 use super::s3::{S3, S3Access};
-use super::{Cause, Policy, Result, Scheme, Settings};
-use crate::config::Config;
-use crate::config::keys::storage::CA_FILE;
-use crate::model::{Millis, ResourceUrl};
+use super::{Cause, Policy, Result, Settings};
+use keddah_config::Config;
+use keddah_config::Scheme;
+use keddah_config::keys::storage::CA_FILE;
+use keddah_model::{Millis, ResourceUrl};
 
 /// `None` is what the file system cannot tell.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -68,7 +70,7 @@ impl Source {
         if !url.path.starts_with('/') {
             return Err(Cause::Other.with("the path must be absolute"));
         }
-        let access = match Scheme::named(&url.scheme)? {
+        let access = match scheme_named(&url.scheme)? {
             Scheme::File => Access::Local,
             Scheme::Hdfs => Access::Hdfs { settings, user: user.to_owned() },
             Scheme::Http | Scheme::Https => Access::Http {

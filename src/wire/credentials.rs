@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 
 use super::protobuf::*;
 use super::writable::*;
-use crate::model::Token;
+use keddah_model::Token;
 
 const MAGIC: &[u8] = b"HDTS";
 const WRITABLE_FORMAT: u8 = 0;

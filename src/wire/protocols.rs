@@ -11,7 +11,7 @@ use super::ipc::{Caller, Channel, Method, Service};
 use super::protobuf::{Body, Json, Plain, Wrapped};
 use super::schema::ResourceTypes;
 use super::{ErrorClass, RpcError, RpcResult};
-use crate::model::*;
+use keddah_model::*;
 
 /// The longest that a server holds a long poll before it answers that nothing changed.
 pub const LONG_POLL: Duration = Duration::from_secs(20);
@@ -44,7 +44,6 @@ pub struct Started {
 }
 
 /// Reads one kind of message and writes it again, for fuzzing.
-#[cfg(feature = "internals")]
 pub type Recoder = fn(&[u8]) -> Option<Vec<u8>>;
 
 /// `as` names how a type becomes a request or response message.
@@ -63,7 +62,6 @@ macro_rules! protocol {
         #[derive(Clone)]
         pub struct $client(pub Channel);
 
-        #[allow(dead_code, reason = "a client has every method; some are called only by tests")]
         impl $client {
             $(pub async fn $method(&self, request: &$request) -> RpcResult<$reply> {
                 let reply = self.0.call($name, $wire_name, <$request_body>::encode(request)).await?;
@@ -73,7 +71,6 @@ macro_rules! protocol {
             })*
         }
 
-        #[cfg(feature = "internals")]
         impl $client {
             pub const RECODERS: &[Recoder] = &[$(
                 |bytes| Some(<$request_body as Body<$request>>::encode(&<$request_body>::decode(bytes).ok()?)),

@@ -14,7 +14,7 @@ use sha2::Sha256;
 
 use super::tokens::random_bytes;
 use super::{Channel, ErrorClass, Login, ResourceTrackerClient, RpcError, RpcResult};
-use crate::model::{Heartbeat, HeartbeatReply, MasterKey, NodeRegistration, RegisterNode, Token};
+use keddah_model::{Heartbeat, HeartbeatReply, MasterKey, NodeRegistration, RegisterNode, Token};
 
 const TOKEN_KIND: &str = "KEDDAH_NODE";
 const IDENTIFIER_PREFIX: &[u8] = b"keddah node 1 ";

@@ -8,7 +8,7 @@ use subtle::ConstantTimeEq;
 
 use super::protobuf::Message;
 use super::{ErrorClass, RpcResult, writable};
-use crate::model::{
+use keddah_model::{
     AmTokenId, ApplicationId, ContainerTokenId, MasterKey, Millis, NmTokenId, Token,
 };
 

@@ -1,7 +1,7 @@
 //! Hadoop's older `Writable` encoding. Its varint is not protobuf's.
 
 use super::protobuf::{Malformed, malformed, take};
-use crate::model::Token;
+use keddah_model::Token;
 
 pub fn put_vint(out: &mut Vec<u8>, value: i64) {
     if (-112..=127).contains(&value) {

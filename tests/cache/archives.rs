@@ -5,7 +5,7 @@ use std::io::Write;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use keddah::internals::model::*;
+use keddah_model::*;
 
 use crate::harness::*;
 

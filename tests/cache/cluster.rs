@@ -4,7 +4,7 @@ use std::process::Stdio;
 use std::sync::{Arc, RwLock};
 
 use keddah_test_support::hadoop::Site;
-use keddah_test_support::{Cluster, Daemon, RunToEnd, Scratch, User, is_root, wait_until};
+use keddah_test_support::{Cluster, Daemon, RunToEnd, Scratch, User, is_root, skip, wait_until};
 use nix::sys::signal::Signal;
 use serde_json::Value;
 
@@ -217,9 +217,7 @@ fn after_a_kill_the_cache_is_kept_and_half_a_download_is_not() {
 #[test]
 fn staging_that_containers_cannot_use_is_explained() {
     if !is_root() {
-        return eprintln!(
-            "skipped: containers run as another account, and have their own /tmp, under root"
-        );
+        return skip("containers run as another account, and have their own /tmp, under root");
     }
     let cluster = Cluster::start_in(Scratch::within("/tmp".as_ref(), User::current()), &[]);
     let staged = cluster.scratch.write(".sparkStaging/application_1_0001/conf.zip", "x");
@@ -245,7 +243,7 @@ fn staging_that_containers_cannot_use_is_explained() {
 #[test]
 fn a_job_cannot_name_another_applications_files() {
     if !is_root() {
-        return eprintln!("skipped: hiding directories from a worker needs root");
+        return skip("hiding directories from a worker needs root");
     }
     let cluster = Cluster::start(&[]);
     let writer = "echo private > secret; echo $PWD/secret > $0; exec sleep 600";

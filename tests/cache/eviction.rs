@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::PathBuf;
 
-use keddah::internals::model::*;
+use keddah_model::*;
 use keddah_test_support::SmallDisk;
 
 use crate::harness::*;

@@ -11,12 +11,16 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant, SystemTime};
 
 use futures_util::future::BoxFuture;
-use keddah::internals::cache::*;
-use keddah::internals::model::*;
-use keddah::internals::storage::Settings;
-use keddah::internals::wire::{ErrorClass, RpcResult};
+use keddah_config::Config;
 use keddah_executor_protocol::SMALL_ARENAS;
+use keddah_executor_protocol::WorkerTask;
+use keddah_model::*;
+use keddah_node::cache::*;
+use keddah_node::{SpawnWorker, WorkerScope};
+use keddah_storage::Settings;
+use keddah_store::{Durability, Store};
 use keddah_test_support::{RunToEnd, Scratch, User};
+use keddah_wire::{ErrorClass, RpcResult};
 use sha2::{Digest, Sha256};
 
 pub const fn application(id: i32) -> ApplicationId {

@@ -4,8 +4,8 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use keddah::internals::cache::Change;
-use keddah::internals::model::*;
+use keddah_model::*;
+use keddah_store::Change;
 
 use crate::harness::*;
 use crate::servers::ScriptedServer;

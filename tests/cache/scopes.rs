@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use keddah::internals::cache::hidden_staging_advice;
-use keddah::internals::model::Visibility::{Application, Private, Public};
+use keddah_model::Visibility::{Application, Private, Public};
+use keddah_node::cache::hidden_staging_advice;
 
 use crate::harness::*;
 use crate::servers::ScriptedServer;

@@ -4,7 +4,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::sync::{Arc, Barrier, Mutex};
 
 use futures_util::future::join_all;
-use keddah::internals::model::*;
+use keddah_model::*;
 
 use crate::harness::*;
 use crate::servers::{FileServer, ScriptedServer};

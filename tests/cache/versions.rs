@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use keddah::internals::model::*;
-use keddah::internals::storage::{self, Settings};
+use keddah_model::*;
+use keddah_storage::{self as storage, Settings};
 
 use crate::harness::*;
 use crate::servers::{FileServer, ScriptedServer};

@@ -2,7 +2,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 
 use fastrand::Rng;
-use keddah::internals::model::ContainerId;
+use keddah_model::ContainerId;
 use keddah_test_support::processes_in;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;

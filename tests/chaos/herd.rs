@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use keddah::internals::model::ApplicationId;
+use keddah_model::ApplicationId;
 use keddah_test_support::hadoop::Site;
 use keddah_test_support::{
     Daemon, Scratch, SmallDisk, User, cgroups_under, descendants, free_port, processes_in, wait_for,

@@ -12,7 +12,7 @@ use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use fastrand::Rng;
-use keddah::internals::model::*;
+use keddah_model::*;
 use keddah_test_support::{Outcome, Unmanaged, User, local_file, shell, wait_until};
 use tokio::runtime::Runtime;
 

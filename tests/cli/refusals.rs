@@ -1,6 +1,6 @@
 //! Each mistake ends with one message that names it.
 
-use keddah_test_support::{free_port, is_root};
+use keddah_test_support::{free_port, is_root, skip};
 
 use super::*;
 
@@ -85,7 +85,7 @@ fn a_request_that_can_never_run() {
 #[test]
 fn another_local_user_under_any_name() {
     if !is_root() {
-        return eprintln!("skipped: acting as two users needs root");
+        return skip("acting as two users needs root");
     }
     let cluster = Cluster::start(&[]);
     let mut command = cluster.keddah_as(&User::ordinary(), &script("", "true"));

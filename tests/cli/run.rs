@@ -1,3 +1,4 @@
+use keddah_test_support::skip;
 use std::ffi::OsString;
 use std::io::{BufRead, BufReader};
 use std::os::unix::ffi::OsStringExt;
@@ -196,7 +197,7 @@ fn files_and_archives_are_shipped_and_never_stale() {
 fn network_none_applies_to_the_task_and_not_to_its_master() {
     let finished = scratch().keddah(&script("--network none", "readlink /proc/self/ns/net")).run();
     if !keddah_test_support::is_root() && finished.code == 125 {
-        return eprintln!("skipped: this user has no namespaces: {}", finished.stderr);
+        return skip(format!("this user has no namespaces: {}", finished.stderr));
     }
     let (theirs, ours) =
         (finished.expect_code(0).stdout, std::fs::read_link("/proc/self/ns/net").unwrap());

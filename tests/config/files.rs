@@ -39,6 +39,10 @@ fn broken_files_are_errors_with_their_line() {
     let undeclared_latin1: Vec<u8> = clean.chars().map(|c| c as u8).collect();
     let replaced = |from: &str, to: &str| clean.replace(from, to).into_bytes();
     for (bytes, expected) in [
+        (
+            clean.bytes().flat_map(|byte| [byte, 0]).collect(),
+            "yarn-site.xml:1: this line is not valid UTF-8",
+        ),
         (undeclared_latin1, "yarn-site.xml:2: this line is not valid UTF-8"),
         (replaced("8192</value>", "8192"), "yarn-site.xml:3: this is not well-formed XML"),
         (replaced("8192", "a & b"), "yarn-site.xml:3: this is not well-formed XML"),

@@ -4,7 +4,7 @@ use std::fs;
 use std::path::Path;
 
 use keddah_test_support::{
-    RunToEnd, Scratch, User, cgroups_under, is_root, processes_in, wait_until,
+    RunToEnd, Scratch, User, cgroups_under, is_root, processes_in, skip, wait_until,
 };
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -110,7 +110,7 @@ fn a_job_cannot_end_its_init() {
 fn admins_can_share_hide_and_allow() {
     let (scratch, host) = (Scratch::of(User::current()), Scratch::of(User::current()));
     if !scratch.can_isolate() {
-        return eprintln!("skipped: this host has no namespaces for us");
+        return skip("this host has no namespaces for us");
     }
     let (open, closed) =
         (host.write("open/file", "seen"), host.write("open/closed/file", "unseen"));
@@ -133,7 +133,7 @@ fn admins_can_share_hide_and_allow() {
 fn isolation_that_cannot_be_applied_fails_only_when_asked_for() {
     let scratch = Scratch::of(User::current());
     if !scratch.can_isolate() {
-        return eprintln!("skipped: this host has no namespaces for us");
+        return skip("this host has no namespaces for us");
     }
     let arena = Arena::start_in(scratch, &[]);
     arena.cluster.scratch.install("keddah", &arena.cluster.shared_dir());
@@ -191,7 +191,7 @@ fn an_oom_kill_above_the_container_is_not_its_own() {
     if is_root() && Scratch::of(User::current()).enforcement() != "poll" {
         check_oom_above();
     } else {
-        eprintln!("skipped: needs kernel limits");
+        skip("needs kernel limits");
     }
 }
 

@@ -6,7 +6,8 @@ use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 
 use keddah_test_support::{
-    Daemon, RunToEnd, Scratch, User, cgroups_under, descendants, is_root, wait_for, wait_until,
+    Daemon, RunToEnd, Scratch, User, cgroups_under, descendants, is_root, skip, wait_for,
+    wait_until,
 };
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
@@ -38,7 +39,7 @@ impl Service {
 
     fn start_with(cgroups: &str) -> Option<Self> {
         if !is_root() {
-            eprintln!("skipped: the executor service needs root");
+            skip("the executor service needs root");
             return None;
         }
         let (scratch, node) = (Scratch::of(User::current()), User::named("daemon"));
@@ -241,7 +242,7 @@ fn a_connection_that_outlasts_the_stop_leaves_no_cgroup() {
     let name = format!("keddah-{}-{}", state.dev(), state.ino());
     let cgroups = || cgroups_under(Path::new("/sys/fs/cgroup"), &name);
     if cgroups().is_empty() {
-        return eprintln!("skipped: the executor gets no cgroup here");
+        return skip("the executor gets no cgroup here");
     }
     let held = UnixStream::connect(service.scratch.join("run/socket")).unwrap();
     wait_until("it is answered", || !descendants(service.daemon.pid()).is_empty());

@@ -5,7 +5,7 @@ use std::os::unix::fs::{PermissionsExt, chown};
 use std::path::Path;
 use std::process::{Command, Stdio};
 
-use keddah_test_support::{RunToEnd, Scratch, User, is_root, wait_until};
+use keddah_test_support::{RunToEnd, Scratch, User, is_root, skip, wait_until};
 
 use crate::arena::{Arena, Job};
 use crate::cases::{CASES, Case, Confined, Control, Needs, SETTINGS};
@@ -28,7 +28,7 @@ fn hostile_jobs_of_an_ordinary_user_are_contained() {
     if is_root() {
         run_suite(User::ordinary(), false);
     } else {
-        eprintln!("skipped: hostile_jobs_are_contained already runs as an ordinary user");
+        skip("hostile_jobs_are_contained already runs as an ordinary user");
     }
 }
 
@@ -36,7 +36,7 @@ fn hostile_jobs_of_an_ordinary_user_are_contained() {
 pub fn run_suite(owner: User, in_guest: bool) -> String {
     let scratch = Scratch::of(owner);
     if !in_guest && !scratch.can_isolate() {
-        eprintln!("skipped: this host gives {} no namespaces", scratch.user.name);
+        skip(format!("this host gives {} no namespaces", scratch.user.name));
         return String::new();
     }
     let suite = Suite::new(Arena::start_in(scratch, SETTINGS));
@@ -56,7 +56,7 @@ pub fn run_suite(owner: User, in_guest: bool) -> String {
             Ok(()) => passed += 1,
             // A host may forbid an act to everyone, and then the case proves nothing there.
             Err(Failure::Control(why)) if !in_guest && why.contains("refused: E") => {
-                eprintln!("skipped {}: {why}", case.name)
+                skip(format!("{}: {why}", case.name))
             }
             Err(Failure::Control(why)) => {
                 failures.push(format!("{}: the control failed: {why}", case.name))

@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 
-use keddah::internals::model::*;
+use keddah_model::*;
 use keddah_test_support::{Scratch, User, wait_until};
 
 use crate::rig::{HOLD, Rig};

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use keddah::internals::model::*;
+use keddah_model::*;
 use keddah_test_support::{wait_for, wait_until};
 use nix::sys::signal::Signal;
 

@@ -1,7 +1,7 @@
 //! Reloading, metrics and `keddah doctor`.
 
-use keddah::internals::model::*;
-use keddah_test_support::{RunToEnd, Scratch, User, wait_for};
+use keddah_model::*;
+use keddah_test_support::{RunToEnd, Scratch, User, skip, wait_for};
 
 use crate::rig::{HOLD, Rig};
 
@@ -43,7 +43,7 @@ fn a_reload_applies_to_new_containers_and_ends_none() {
 fn a_reload_can_raise_the_isolation() {
     let scratch = Scratch::of(User::current());
     if !scratch.can_isolate() {
-        return eprintln!("skipped: this host has no namespaces for us");
+        return skip("this host has no namespaces for us");
     }
     let mut rig = Rig::start_in(scratch, &[]);
     let root_is_writable = "grep -q '^[^ ]* [^ ]* [^ ]* [^ ]* / rw' /proc/self/mountinfo";

@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{Read, Write};
 use std::net::TcpListener;
 
-use keddah::internals::model::*;
+use keddah_model::*;
 use keddah_test_support::{RunToEnd, processes_in, wait_for, wait_until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;

@@ -5,13 +5,13 @@ use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use keddah::internals::model::*;
-use keddah::internals::wire::*;
+use keddah_model::*;
 use keddah_test_support::hadoop::Site;
 use keddah_test_support::{
     Daemon, FakeRm, RM_IDENTIFIER, Scratch, User, cgroups_under, local_file, processes_in,
     wait_for, wait_until,
 };
+use keddah_wire::*;
 use nix::sys::signal::Signal;
 use std::os::unix::fs::PermissionsExt;
 

@@ -1,7 +1,7 @@
 //! No token but the right one starts, stops or shows anything.
 
-use keddah::internals::model::*;
-use keddah::internals::wire::*;
+use keddah_model::*;
+use keddah_wire::*;
 use nix::sys::signal::Signal;
 
 use crate::rig::{HOLD, Rig, only};

@@ -1,11 +1,11 @@
 use std::path::PathBuf;
 use std::process::Command;
 
-use keddah::internals::model::*;
-use keddah::internals::wire::*;
+use keddah_model::*;
 use keddah_test_support::hadoop::Site;
 pub use keddah_test_support::registration;
 use keddah_test_support::{Daemon, RunToEnd, Scratch, User, free_port};
+use keddah_wire::*;
 use nix::sys::signal::Signal;
 
 pub const CLIENT: &str = "yarn.resourcemanager.address";

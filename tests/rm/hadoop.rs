@@ -1,6 +1,6 @@
 //! Hadoop's own `yarn` commands.
 
-use keddah::internals::model::*;
+use keddah_model::*;
 use keddah_test_support::hadoop::{Client, Site};
 use keddah_test_support::{RunToEnd, User};
 

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use keddah_test_support::hadoop::Site;
 use keddah_test_support::{
-    Daemon, Finished, RunToEnd, Scratch, User, is_root, wait_for, wait_until,
+    Daemon, Finished, RunToEnd, Scratch, User, is_root, skip, wait_for, wait_until,
 };
 use nix::sys::signal::Signal;
 use serde_json::Value;
@@ -292,7 +292,7 @@ fn loses_a_node(network: &Network, manager: &mut Daemon) {
 fn a_cluster_of_three_hosts_shares_survives_and_refuses() {
     let can_build = |line: &str| Command::new("sh").args(["-c", line]).run().code == 0;
     if !is_root() || !can_build("unshare --net --mount ip link add a type veth peer name b") {
-        return println!("skipped: it takes root, network namespaces and iproute2");
+        return skip("it takes root, network namespaces and iproute2");
     }
     let network = Network::new();
     (0..=OUTSIDER).for_each(|host| network.configure(host, &Site::new()));

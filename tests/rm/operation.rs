@@ -1,7 +1,7 @@
-use keddah::internals::model::*;
-use keddah::internals::wire::*;
+use keddah_model::*;
 use keddah_test_support::RunToEnd;
 use keddah_test_support::hadoop::Site;
+use keddah_wire::*;
 use nix::sys::signal::Signal;
 
 use crate::fixture::*;

@@ -2,10 +2,10 @@ use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 use std::sync::{Arc, Mutex};
 
-use keddah::internals::model::*;
-use keddah::internals::wire::*;
+use keddah_model::*;
 use keddah_test_support::hadoop::Site;
-use keddah_test_support::{RunToEnd, Scratch, User, is_root};
+use keddah_test_support::{RunToEnd, Scratch, User, is_root, skip};
+use keddah_wire::*;
 
 use crate::fixture::*;
 
@@ -154,7 +154,7 @@ async fn an_ordinary_user_administers_nothing() {
 #[test]
 fn the_kernel_names_local_users() {
     if !is_root() {
-        return println!("skipped: it takes root to act as a second user");
+        return skip("it takes root to act as a second user");
     }
     let (rm, other) =
         (Rm::start(&Site::new().set("hadoop.proxyuser.bin.users", "ann")), User::ordinary());
@@ -191,7 +191,7 @@ fn the_kernel_names_local_users() {
 #[test]
 fn a_one_host_cluster_serves_no_other_user() {
     if !is_root() {
-        return println!("skipped: it takes root to act as a second user");
+        return skip("it takes root to act as a second user");
     }
     let owner = User::ordinary();
     let rm = Rm::start_in(

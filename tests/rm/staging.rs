@@ -1,6 +1,6 @@
-use keddah::internals::model::*;
-use keddah::internals::wire::*;
+use keddah_model::*;
 use keddah_test_support::hadoop::Site;
+use keddah_wire::*;
 use sha2::{Digest, Sha256};
 
 use crate::fixture::*;

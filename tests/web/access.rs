@@ -1,6 +1,7 @@
 //! Who may read and who may kill.
 
 use super::*;
+use keddah_test_support::skip;
 
 #[test]
 fn a_page_on_another_site_gets_nothing_from_a_local_browser() {
@@ -40,7 +41,7 @@ fn a_job_has_no_identity_even_when_it_runs_as_the_clusters_user() {
         cluster.keddah(&["run", "--", "sh", "-c", script]).run().expect_code(0).stdout
     };
     if run("echo $$").trim().parse::<u32>().unwrap() > 100 {
-        return eprintln!("skipped: this user has no PID namespaces");
+        return skip("this user has no PID namespaces");
     }
     let curl = || cluster.scratch.command_as(&cluster.scratch.user, "curl");
     let nodes = api(&cluster) + "/nodes";
@@ -57,7 +58,7 @@ fn a_job_has_no_identity_even_when_it_runs_as_the_clusters_user() {
 #[test]
 fn another_user_needs_a_token_and_a_log_token_opens_one_application() {
     if !is_root() {
-        return eprintln!("skipped: acting as two users needs root");
+        return skip("acting as two users needs root");
     }
     let cluster = Cluster::start(&[]);
     let [(id, task), (_, other_task)] =

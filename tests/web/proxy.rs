@@ -3,8 +3,8 @@
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
 
-use keddah::internals::model::*;
-use keddah::internals::wire::*;
+use keddah_model::*;
+use keddah_wire::*;
 
 use super::*;
 

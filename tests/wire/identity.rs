@@ -1,7 +1,7 @@
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
-use keddah_test_support::{User, is_root};
+use keddah_test_support::{User, is_root, skip};
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 
@@ -38,7 +38,7 @@ async fn an_ipv6_socket_with_a_mapped_address_is_identified() {
     let Ok(_client) =
         TcpStream::connect(("::ffff:127.0.0.1", listener.local_addr().unwrap().port())).await
     else {
-        return eprintln!("skipped: this host has no IPv6");
+        return skip("this host has no IPv6");
     };
     let (stream, _) = listener.accept().await.unwrap();
     assert_eq!(Peer::of(&stream).await.unwrap().local.unwrap().name, own_login().user);

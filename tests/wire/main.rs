@@ -6,8 +6,8 @@ mod identity;
 
 use std::sync::Arc;
 
-use keddah::internals::model::*;
-use keddah::internals::wire::*;
+use keddah_model::*;
+use keddah_wire::*;
 use tokio::net::TcpListener;
 use tokio::sync::Notify;
 use tokio_util::sync::{CancellationToken, DropGuard};

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 
 use super::cluster::megabytes;
 use super::{Table, indented, one_line};
-use crate::model::*;
+use keddah_model::*;
 
 /// The object of `run --json` and `app status --json`.
 pub fn status_json(application: &ApplicationDetail) -> Value {

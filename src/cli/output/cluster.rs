@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::Table;
-use crate::model::*;
+use keddah_model::*;
 
 pub fn megabytes(resource: &Resource) -> String {
     if resource.memory_mb == 0 { "0".to_owned() } else { human_bytes(resource.memory_bytes()) }

@@ -57,7 +57,7 @@ pub fn run_client(
     let result = runtime.block_on(command);
     runtime.shutdown_background();
     result.map_err(|error| {
-        let error = error.downcast().map_or_else(|other| other, crate::client::Cluster::explain);
+        let error = error.downcast().map_or_else(|other| other, keddah_client::Cluster::explain);
         anyhow::anyhow!(printable(&format!("{error:#}")))
     })
 }

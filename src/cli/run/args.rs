@@ -8,10 +8,10 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use clap::value_parser;
 
 use crate::cli::options::ConfigOptions;
-use crate::client::{JobFile, Program};
-use crate::config::Kind;
-use crate::config::kinds::{Bytes, Megabytes, Positive, Seconds};
-use crate::model::{MIB, ResourceKind, human_bytes};
+use keddah_client::{JobFile, Program};
+use keddah_config::Kind;
+use keddah_config::kinds::{Bytes, Megabytes, Positive, Seconds};
+use keddah_model::{MIB, ResourceKind, human_bytes};
 
 const EXAMPLES: &str = "\
 Examples:

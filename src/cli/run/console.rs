@@ -8,8 +8,8 @@ use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
 use tokio::sync::{mpsc, oneshot, watch};
 
 use crate::cli::output::{notice, one_line, printable};
-use crate::client::Transfer;
-use crate::model::human_bytes;
+use keddah_client::Transfer;
+use keddah_model::human_bytes;
 
 /// A quick job shows no progress at all.
 const QUIET_START: Duration = Duration::from_millis(700);

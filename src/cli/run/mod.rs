@@ -16,8 +16,8 @@ use tokio::time::timeout;
 use super::one_host::{OneHost, OneHostOptions};
 use super::output::{self, application::status_json};
 use super::service;
-use crate::client::{Cluster, JobFile};
-use crate::model::*;
+use keddah_client::{Cluster, JobFile};
+use keddah_model::*;
 
 const NOT_STARTED: u8 = 125;
 const KILLED: u8 = 137;

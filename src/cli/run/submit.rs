@@ -3,11 +3,11 @@ use std::collections::BTreeMap;
 use anyhow::{Context, ensure};
 
 use super::{Args, Console};
-use crate::client::{Cluster, Job, JobFile};
-use crate::config::RmPort;
-use crate::config::keys::client::RUN_MASTER_MEMORY;
-use crate::model::*;
-use crate::storage;
+use keddah_client::{Cluster, Job, JobFile};
+use keddah_config::RmPort;
+use keddah_config::keys::client::RUN_MASTER_MEMORY;
+use keddah_model::*;
+use keddah_storage as storage;
 
 /// Ships the files and returns what to submit.
 pub async fn prepare(

@@ -11,8 +11,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::Args;
 use super::console::{Console, Stream, transfer_text};
-use crate::client::{Cluster, LogError, LogPiece, NodeClient, Watcher};
-use crate::model::*;
+use keddah_client::{Cluster, LogError, LogPiece, NodeClient, Watcher};
+use keddah_model::*;
 
 const FILES: [(&str, Stream); 2] = [("stdout", Stream::Stdout), ("stderr", Stream::Stderr)];
 /// A longer line is broken, so that a prefix can go before the rest.

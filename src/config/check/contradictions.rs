@@ -1,10 +1,10 @@
 //! Settings that are each valid but cannot hold together.
 
 use super::{Finding, Role, Severity};
-use crate::config::keys::addresses::*;
-use crate::config::keys::storage::*;
-use crate::config::keys::{node, rm};
-use crate::config::{Config, ConfigError, HostPort, RmPort, keys};
+use crate::keys::addresses::*;
+use crate::keys::storage::*;
+use crate::keys::{node, rm};
+use crate::{Config, ConfigError, HostPort, RmPort, keys};
 
 type Rule = fn(&Config) -> Result<Option<Finding>, ConfigError>;
 

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::sync::LazyLock;
 
 use super::{Finding, Severity};
-use crate::config::key::{around_placeholder, fits};
-use crate::config::{Config, keys};
+use crate::key::{around_placeholder, fits};
+use crate::{Config, keys};
 
 struct Ignored {
     pattern: &'static str,

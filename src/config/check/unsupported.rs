@@ -1,8 +1,8 @@
 //! Values that ask for something that keddah cannot do.
 
 use super::{Finding, Role, Severity};
-use crate::config::Config;
-use crate::config::keys::addresses::RM_HA_ENABLED;
+use crate::Config;
+use crate::keys::addresses::RM_HA_ENABLED;
 
 struct Rule {
     key: &'static str,

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::config::kinds::{Address, Host};
+use crate::kinds::{Address, Host};
 
 keys! {
     /// The ResourceManager's host, for each of its addresses that is not set.

@@ -1,7 +1,7 @@
 //! Keys of localization.
 
-use crate::config::kinds::{Megabytes, Milliseconds, Positive, Seconds, Within};
-use crate::storage::{HostPattern, Scheme};
+use crate::kinds::{Megabytes, Milliseconds, Positive, Seconds, Within};
+use crate::{HostPattern, Scheme};
 
 keys! {
     /// The size to which the PUBLIC and PRIVATE caches of all disks together are trimmed. Entries

@@ -1,6 +1,6 @@
 //! Keys of the commands and pages that talk to a cluster.
 
-use crate::config::kinds::{Megabytes, Positive};
+use crate::kinds::{Megabytes, Positive};
 
 keys! {
     /// The size of the container for the built-in ApplicationMaster of `keddah run`.

@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use keddah_executor_protocol::{Enforcement, Profile};
 use tracing::level_filters::LevelFilter;
 
-use crate::config::Kind;
-use crate::config::kinds::{Bytes, Megabytes, Milliseconds, Positive, Seconds, Within, expected};
+use crate::Kind;
+use crate::kinds::{Bytes, Megabytes, Milliseconds, Positive, Seconds, Within, expected};
 
 keys! {
     /// How much both daemons log.

@@ -2,11 +2,11 @@
 
 use std::path::PathBuf;
 
-use crate::config::kinds::{
+use crate::kinds::{
     AccessList, Address, Bytes, Megabytes, Milliseconds, Positive, Seconds, Within, expected,
 };
-use crate::config::{Kind, choices};
-use crate::model::Resource;
+use crate::{Kind, choices};
+use keddah_model::Resource;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SchedulerClass {

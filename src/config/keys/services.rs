@@ -1,7 +1,7 @@
 //! Keys of the shuffle service and log aggregation.
 
-use crate::config::choices;
-use crate::config::kinds::{Positive, Seconds};
+use crate::choices;
+use crate::kinds::{Positive, Seconds};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum LogCompression {

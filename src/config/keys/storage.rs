@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use crate::config::kinds::Address;
+use crate::kinds::Address;
 
 keys! {
     /// The NameNodes of an HDFS nameservice, between which keddah fails over.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{
+use keddah_model::{
     ApplicationId, ContainerId, ContainerTokenId, ContainerType, ExitCode, LaunchContext,
     LogAggregationContext,
 };

@@ -9,10 +9,11 @@ use std::path::{Path, PathBuf};
 use std::time::UNIX_EPOCH;
 
 use regex::Regex;
-use rustix::fs::{Mode, OFlags, SeekFrom};
+use rustix::fs::SeekFrom;
 use rustix::io::Errno;
 
-use crate::model::{ApplicationId, ContainerId};
+use keddah_model::{ApplicationId, ContainerId};
+use keddah_storage::JobDirectory;
 
 /// Chooses files by name.
 pub struct Selection {
@@ -50,8 +51,9 @@ impl LogFile {
 
     /// The bytes from `start` to the size at which the file was listed.
     pub fn open(&self, start: u64) -> io::Result<Written> {
-        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let file = File::from(rustix::fs::open(&self.path, flags, Mode::empty())?);
+        let (directory, name) =
+            self.path.parent().zip(self.path.file_name()).ok_or(ErrorKind::NotFound)?;
+        let file = JobDirectory::of_logs(directory)?.file(name)?;
         if file.metadata()?.ino() != self.metadata.ino() {
             return Err(ErrorKind::NotFound.into());
         }
@@ -97,9 +99,9 @@ impl Read for Written {
 /// again would not help, so such an error must not hold up the rest.
 pub fn is_jobs_doing(error: &io::Error) -> bool {
     matches!(
-        Errno::from_io_error(error),
-        Some(Errno::ACCESS | Errno::NOTDIR | Errno::LOOP | Errno::NXIO)
-    ) || error.kind() == ErrorKind::NotFound
+        error.kind(),
+        ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::PermissionDenied
+    ) || Errno::from_io_error(error) == Some(Errno::LOOP)
 }
 
 fn entries(directory: &Path) -> io::Result<Vec<fs::DirEntry>> {

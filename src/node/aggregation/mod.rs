@@ -4,13 +4,10 @@
 //! rights reads the logs and writes the file.
 
 mod application;
-pub mod format;
 mod local;
-mod remote;
 mod reports;
 #[cfg(test)]
 mod tests;
-mod tfile;
 mod upload;
 
 use std::collections::HashMap;
@@ -25,21 +22,20 @@ use tokio::sync::{Notify, Semaphore, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-pub use remote::read_application;
 pub use upload::run_worker;
 
 use self::application::{Application, Policy};
-use self::remote::{Remote, node_file_name};
 use self::reports::Reports;
 use self::upload::{Outcome, Target, Upload};
 use super::worker::{SpawnWorker, WorkerScope, WorkerTask};
-use crate::config::keys::services::*;
-use crate::config::{Config, ConfigError};
-use crate::model::{
+use keddah_config::keys::services::*;
+use keddah_config::{Config, ConfigError};
+use keddah_model::{
     ApplicationId, ContainerId, ContainerTokenId, ExitCode, LaunchContext, LogAggregationReport,
     LogAggregationStatus as Status, NodeId, now_millis,
 };
-use crate::store::{Change, Store};
+use keddah_storage::logs::{Remote, node_file_name};
+use keddah_store::{Change, Store};
 
 const RECORD: &str = "log-aggregation";
 const UPLOAD_DEADLINE: Duration = Duration::from_secs(3600);

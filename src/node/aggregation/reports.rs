@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::{ApplicationId, LogAggregationReport, Millis};
+use keddah_model::{ApplicationId, LogAggregationReport, Millis};
 
 /// A ResourceManager that restarts forgets what it heard, so registration repeats recent reports.
 const REPEAT_FOR: Millis = 10 * 60 * 1000;

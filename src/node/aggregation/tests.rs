@@ -4,11 +4,12 @@ use std::os::unix::fs::{FileExt, MetadataExt, symlink};
 use std::path::Path;
 
 use futures_util::future::BoxFuture;
+use keddah_storage::logs::read_application;
 use tempfile::TempDir;
 use tokio::net::UnixStream;
 
 use super::*;
-use crate::model::{ContainerType, ExecutionType, LogAggregationContext, Resource};
+use keddah_model::{ContainerType, ExecutionType, LogAggregationContext, Resource};
 
 const APPLICATION: ApplicationId = ApplicationId { cluster_timestamp: 17, id: 10_042 };
 const REMOTE_DIR: &str = "remote/ann/bucket-logs-tfile/0042/application_17_10042";

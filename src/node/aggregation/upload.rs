@@ -7,12 +7,12 @@ use anyhow::Context;
 use serde::{Deserialize, Serialize};
 
 use super::application::{Application, Due, Progress};
-use super::format::{ContainerWriter, LogWriter};
 use super::local::{self, LogFile, Selection};
-use super::remote::{PARTIAL_SUFFIX, Remote};
-use crate::config::keys::services::LogCompression;
-use crate::model::{ContainerId, now_millis};
-use crate::storage::{self, Destination};
+use keddah_config::keys::services::LogCompression;
+use keddah_model::{ContainerId, now_millis};
+use keddah_storage::logs::{ContainerWriter, LogWriter};
+use keddah_storage::logs::{PARTIAL_SUFFIX, Remote};
+use keddah_storage::{self as storage, Destination};
 
 /// Bounds what the node must remember. A container's further files wait until it has finished.
 const MAX_ROLLED_FILES: usize = 1000;

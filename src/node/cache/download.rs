@@ -20,10 +20,10 @@ use super::limits::Limits;
 use super::link::{Replies, start_worker};
 use super::protocol::{Fetch, Fetched, Reply, Request, Supply};
 use super::record::Record;
-use crate::config::keys::cache::{IDLE_TIMEOUT, TIMEOUT};
-use crate::model::{LocalResource, ResourceUrl, StagedRead, now_millis};
-use crate::storage::Source;
-use crate::wire::Credentials;
+use keddah_config::keys::cache::{IDLE_TIMEOUT, TIMEOUT};
+use keddah_model::{LocalResource, ResourceUrl, StagedRead, now_millis};
+use keddah_storage::Source;
+use keddah_wire::Credentials;
 
 /// After this long without progress, a download no longer holds up others from its server.
 const SILENCE: Duration = Duration::from_secs(1);

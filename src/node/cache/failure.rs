@@ -6,9 +6,9 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::config::keys::cache::{MAX_FILES, MAX_SIZE};
-use crate::model::{LocalResource, Millis, hadoop_timestamp, human_bytes, now_millis};
-use crate::storage::{Cause, StorageError};
+use keddah_config::keys::cache::{MAX_FILES, MAX_SIZE};
+use keddah_model::{LocalResource, Millis, hadoop_timestamp, human_bytes, now_millis};
+use keddah_storage::{Cause, StorageError};
 
 /// Shown as a container's whole diagnostic.
 #[derive(Clone, Debug, thiserror::Error)]

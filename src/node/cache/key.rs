@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 use serde::{Deserialize, Serialize};
 
 use super::failure::Failure;
-use crate::model::{ApplicationId, LocalResource, Millis, ResourceKind, ResourceUrl, Visibility};
-use crate::node::worker::WorkerScope;
-use crate::storage;
+use crate::worker::WorkerScope;
+use keddah_model::{ApplicationId, LocalResource, Millis, ResourceKind, ResourceUrl, Visibility};
+use keddah_storage as storage;
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use super::key::Key;
 use super::record::Record;
-use crate::model::{ApplicationId, Millis};
+use keddah_model::{ApplicationId, Millis};
 
 /// Bounds the memory and stored state that many tiny entries take.
 const MAX_ENTRIES: usize = 100_000;

@@ -1,10 +1,10 @@
 use std::time::Duration;
 
 use super::ledger::Bounds;
-use crate::config::keys::cache::*;
-use crate::config::{Config, ConfigError};
-use crate::model::MIB;
-use crate::storage::{Policy, Settings};
+use keddah_config::keys::cache::*;
+use keddah_config::{Config, ConfigError};
+use keddah_model::MIB;
+use keddah_storage::{Policy, Settings};
 
 /// The cache's part of the configuration. A reload replaces it whole.
 pub struct Limits {

@@ -8,7 +8,7 @@ use tokio::net::unix::{OwnedReadHalf, OwnedWriteHalf};
 use super::failure::Failure;
 use super::key::Scope;
 use super::protocol::{MAX_REPLY, Reply, Request};
-use crate::node::worker::{SpawnWorker, WorkerTask};
+use crate::worker::{SpawnWorker, WorkerTask};
 
 /// The worker lives until both halves are dropped.
 pub async fn start_worker(

@@ -32,14 +32,14 @@ use self::key::{Key, Version};
 use self::ledger::{Action, Claim, Entry, EntryId, Ledger, Phase};
 use self::limits::Limits;
 use self::record::Record;
-pub use self::worker::run_worker;
+pub(crate) use self::worker::run_worker;
 use super::worker::SpawnWorker;
-use crate::config::{Config, ConfigError};
-use crate::model::{
+use keddah_config::{Config, ConfigError};
+use keddah_model::{
     ApplicationId, CacheEntry, CacheEntryState, LocalResource, ResourceUrl, StagedRead, now_millis,
 };
-use crate::store::Store;
-use crate::wire::RpcResult;
+use keddah_store::Store;
+use keddah_wire::RpcResult;
 
 /// The ResourceManager's staging store.
 pub trait StagedFiles: Send + Sync {

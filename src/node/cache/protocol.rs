@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 
 use super::failure::Failure;
 use super::key::Key;
-use crate::storage::Source;
+use keddah_storage::Source;
 
 /// The longest line that a worker may answer with.
 pub const MAX_REPLY: u64 = 64 << 10;

@@ -6,8 +6,8 @@ use serde::{Deserialize, Serialize};
 
 use super::key::Key;
 use super::protocol::Fetched;
-use crate::model::Millis;
-use crate::store::{Change, Store, StoreError};
+use keddah_model::Millis;
+use keddah_store::{Change, Store, StoreError};
 
 const KIND: &str = "cache";
 

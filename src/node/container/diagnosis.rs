@@ -8,11 +8,11 @@ use keddah_executor_protocol::{Cause, End, ExitRecord, Process, Usage};
 use nix::sys::signal::Signal;
 
 use super::life::{Verdict, lost};
-use crate::config::keys::node::{
+use keddah_config::keys::node::{
     LOG_DIR_SIZE, MEMORY, PIDS_MAX, SCRATCH_SIZE, VMEM_CHECK, VMEM_RATIO,
 };
-use crate::model::{ContainerId, ContainerUsage, ExitCode, human_bytes};
-use crate::web::node::LogDirectory;
+use keddah_model::{ContainerId, ContainerUsage, ExitCode, human_bytes};
+use keddah_storage::JobDirectory;
 
 const MORE_MEMORY: &str = "Ask for more memory: --memory for keddah run, spark.executor.memoryOverhead or \
     spark.driver.memoryOverhead for Spark, mapreduce.map.memory.mb or mapreduce.reduce.memory.mb for MapReduce.";
@@ -181,7 +181,7 @@ pub fn usage_of(usage: &Usage, cause: Option<Cause>) -> ContainerUsage {
 
 /// The ends of `prelaunch.err` and of the newest standard error log, where they hold anything.
 pub fn error_tails(log_dir: &Path, bytes: u64) -> std::io::Result<String> {
-    let directory = LogDirectory::open(log_dir)?;
+    let directory = JobDirectory::of_logs(log_dir)?;
     let files: Vec<_> =
         directory.list()?.into_iter().filter(|file| file.size > 0 && bytes > 0).collect();
     let prelaunch = files.iter().find(|file| file.name == "prelaunch.err");

@@ -13,13 +13,13 @@ use tracing::{info, warn};
 
 use super::life::{Event, Phase, Verdict};
 use super::{Asked, Record};
-use crate::model::{
+use crate::Node;
+use crate::cache::Lease;
+use crate::executor::{Connection, name};
+use crate::script::{Placement, launch_script};
+use keddah_model::{
     ContainerId, ContainerTokenId, ExitCode, LaunchContext, SignalCommand, now_millis,
 };
-use crate::node::Node;
-use crate::node::cache::Lease;
-use crate::node::executor::{Connection, name};
-use crate::node::script::{Placement, launch_script};
 
 pub enum Command {
     Stop(Verdict),

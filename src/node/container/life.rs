@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{ContainerUsage, ExitCode, Millis, RetryContext, RetryPolicy};
+use keddah_model::{ContainerUsage, ExitCode, Millis, RetryContext, RetryPolicy};
 
 /// Bounds the stored state of a container that may be retried without end.
 const FAILURES_REMEMBERED: usize = 10_000;

@@ -16,7 +16,7 @@ pub use driver::{Command, Driver, tidy_link_name};
 pub use life::{Event, Life, Phase, Verdict};
 pub use samples::Samples;
 
-use crate::model::{
+use keddah_model::{
     ContainerState, ContainerStatus, ContainerTokenId, ExitCode, LaunchContext, RecoveredContainer,
     SubState,
 };

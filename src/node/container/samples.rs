@@ -1,6 +1,6 @@
 //! A container's use over time, thinned so that a month takes no more room than a minute.
 
-use crate::web::node::Sample;
+use crate::web::Sample;
 
 const MOST_KEPT: usize = 240;
 

@@ -12,10 +12,10 @@ use tracing::{debug, info, warn};
 use super::diagnosis::{diagnose, error_tails, usage_of};
 use super::driver::{Command, Driver};
 use super::life::{Event, Phase, Verdict};
-use crate::model::{ExitCode, SignalCommand, now_millis};
-use crate::node::cache::hidden_staging_advice;
-use crate::node::executor::{Connection, name};
-use crate::web::node::Sample;
+use crate::cache::hidden_staging_advice;
+use crate::executor::{Connection, name};
+use crate::web::Sample;
+use keddah_model::{ExitCode, SignalCommand, now_millis};
 
 const FIRST_SAMPLE: Duration = Duration::from_millis(250);
 /// An idle container is sampled this many times less often than a busy one.

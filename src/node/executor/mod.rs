@@ -21,9 +21,9 @@ use tokio::sync::Mutex;
 pub use policy::{Hosting, configured_dirs};
 
 use super::worker::{SpawnWorker, WorkerScope};
-use crate::config::Config;
-use crate::config::keys::node::EXECUTOR_SOCKET;
 use embedded::Embedded;
+use keddah_config::Config;
+use keddah_config::keys::node::EXECUTOR_SOCKET;
 
 pub struct Executor {
     socket: PathBuf,
@@ -47,7 +47,7 @@ impl Executor {
                 stopped: AtomicBool::new(false),
             });
         };
-        let facts = describe(config, &socket).await?;
+        let facts = describe_executor(config, &socket).await?;
         Ok(Self { socket, facts, embedded: None, stopped: AtomicBool::new(false) })
     }
 
@@ -98,7 +98,7 @@ impl Executor {
 }
 
 /// Asks the executor service what it enforces, and checks that `config` expects nothing else.
-pub async fn describe(config: &Config, socket: &std::path::Path) -> Result<NodeFacts> {
+pub async fn describe_executor(config: &Config, socket: &std::path::Path) -> Result<NodeFacts> {
     let mut connection = Connection::to(socket).await?;
     // A refused peer is answered at once, and may find the socket closed.
     let _ = connection.send(&Request::Describe).await;

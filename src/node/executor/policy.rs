@@ -10,8 +10,8 @@ use keddah_executor_protocol::Policy;
 use keddah_executor_protocol::{Enforcement, NodeFacts, Profile};
 use nix::unistd::{getegid, geteuid};
 
-use crate::config::keys::node::*;
-use crate::config::{Config, Key};
+use keddah_config::keys::node::*;
+use keddah_config::{Config, Key};
 
 #[derive(Clone)]
 pub enum Hosting {
@@ -37,7 +37,7 @@ impl Hosting {
 
 pub fn from_config(config: &Config, hosting: &Hosting) -> Result<Policy> {
     let (local_dirs, log_dirs) = (make_all(config, &LOCAL_DIRS)?, make_all(config, &LOG_DIRS)?);
-    let state_dir = make(&crate::node::state_dir(config, &local_dirs)?, 0o700)?;
+    let state_dir = make(&crate::state_dir(config, &local_dirs)?, 0o700)?;
     // The executor follows no link, and these paths come from someone with its own privileges.
     let real = |key: &Key<Vec<PathBuf>>| -> Result<Vec<PathBuf>> {
         Ok(config

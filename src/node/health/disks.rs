@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use tokio::task::JoinHandle;
 
-use crate::model::MIB;
-use crate::node::settings::DiskSettings;
+use crate::settings::DiskSettings;
+use keddah_model::MIB;
 
 /// A disk that takes longer than this to make a file is as good as failed.
 const PROBE_DEADLINE: Duration = Duration::from_secs(60);

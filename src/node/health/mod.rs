@@ -17,8 +17,8 @@ pub use disks::probe as probe_disk;
 
 use super::Node;
 use super::container::{Command, Site, Verdict};
-use crate::model::{ExitCode, Millis, NodeHealth, now_millis};
 use disks::{Condition, Disks};
+use keddah_model::{ExitCode, Millis, NodeHealth, now_millis};
 
 pub struct Health {
     state: Mutex<State>,

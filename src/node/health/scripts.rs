@@ -10,8 +10,8 @@ use tokio::io::{AsyncReadExt, copy, sink};
 use tokio::process::Command;
 use tracing::warn;
 
-use crate::node::Node;
-use crate::node::settings::HealthScript;
+use crate::Node;
+use crate::settings::HealthScript;
 
 const MOST_OUTPUT: u64 = 64 << 10;
 const LONGEST_REPORT: usize = 1000;

@@ -7,8 +7,8 @@ use std::sync::LazyLock;
 use anyhow::Result;
 use regex::{Captures, Regex};
 
-use crate::config::Config;
-use crate::config::keys::node::{
+use keddah_config::Config;
+use keddah_config::keys::node::{
     ADMIN_ENV, ADMIN_VARIABLE, DIRECTORY_INFO, ENV_WHITELIST, FORCE_PATH, USER_HOME,
 };
 

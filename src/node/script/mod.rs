@@ -13,7 +13,7 @@ use base64::prelude::BASE64_STANDARD;
 
 pub use environment::Environment;
 
-use crate::model::{ContainerId, LaunchContext, NodeId};
+use keddah_model::{ContainerId, LaunchContext, NodeId};
 
 /// What only the node knows about a launch.
 pub struct Placement<'a> {
@@ -136,7 +136,7 @@ mod tests {
     use std::process::Command;
 
     use super::*;
-    use crate::config::Config;
+    use keddah_config::Config;
 
     /// Runs the script in bash and returns what the command printed.
     fn run(command: &str, variables: &[(&str, &str)], settings: &[(&str, &str)]) -> String {

@@ -12,9 +12,9 @@ use tokio::net::TcpStream;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
-use super::output::{Outputs, Segment};
-use super::request::{PROTOCOL_HEADERS, Refusal, Request};
 use super::{Job, Service};
+use keddah_storage::map_output::{Outputs, Segment};
+use keddah_wire::shuffle::{PROTOCOL_HEADERS, Refusal, Request};
 
 /// Also bounds the maps in one request, to some hundreds. Reducers ask for 20 at most.
 const MAX_HEAD_BYTES: usize = 16 << 10;
@@ -114,7 +114,7 @@ impl Reply {
     fn send(&self, mut stream: net::TcpStream) -> io::Result<Option<net::TcpStream>> {
         stream.set_nonblocking(false)?;
         stream.set_write_timeout(Some(WRITE_TIMEOUT))?;
-        let outputs = Outputs::of(&self.job, &self.service.local_dirs);
+        let outputs = Outputs::of(&self.job.user, self.job.application, &self.service.local_dirs);
         let segments = match self.locate(&outputs) {
             Ok(segments) => segments,
             Err(why) => {
@@ -126,10 +126,10 @@ impl Reply {
         // Or else each small header would travel alone.
         set_tcp_cork(&stream, true)?;
         stream.write_all(self.head(&segments, keep_alive).as_bytes())?;
-        for (map, segment) in self.request.maps.iter().zip(&segments) {
+        for (map, (header, segment)) in self.request.maps.iter().zip(&segments) {
             // Opened again, so that a connection holds one file at a time.
             let file = outputs.open_data(map)?;
-            stream.write_all(&segment.header)?;
+            stream.write_all(header)?;
             send_range(&stream, &file, segment)?;
         }
         set_tcp_cork(&stream, false)?;
@@ -137,16 +137,21 @@ impl Reply {
         Ok(keep_alive.then_some(stream))
     }
 
-    fn locate(&self, outputs: &Outputs) -> Result<Vec<Segment>, String> {
+    /// Each map's segment, after the header that precedes it in the reply.
+    fn locate(&self, outputs: &Outputs) -> Result<Vec<(Vec<u8>, Segment)>, String> {
         let locate = |map: &String| {
             let segment = outputs.locate(map, self.request.reduce);
-            segment.map_err(|error| format!("cannot serve the output of {map}: {error}"))
+            let segment =
+                segment.map_err(|error| format!("cannot serve the output of {map}: {error}"))?;
+            Ok((self.request.segment_header(map, segment.length, segment.raw_length), segment))
         };
         self.request.maps.iter().map(locate).collect()
     }
 
-    fn head(&self, segments: &[Segment], keep_alive: bool) -> String {
-        let size = |segment: &Segment| segment.header.len() as u128 + u128::from(segment.length);
+    fn head(&self, segments: &[(Vec<u8>, Segment)], keep_alive: bool) -> String {
+        let size = |(header, segment): &(Vec<u8>, Segment)| {
+            header.len() as u128 + u128::from(segment.length)
+        };
         let seconds = self.service.keep_alive_timeout.as_secs();
         let connection = match keep_alive {
             true => format!("keep-alive\r\nKeep-Alive: timeout={seconds}"),

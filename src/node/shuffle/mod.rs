@@ -1,8 +1,6 @@
 //! The `mapreduce_shuffle` auxiliary service: reducers fetch map output from it over HTTP.
 
 mod connection;
-pub mod output;
-pub mod request;
 #[cfg(test)]
 mod tests;
 
@@ -17,14 +15,13 @@ use tokio::net::TcpListener;
 use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
-use crate::config::Config;
-use crate::config::keys::addresses::NM_ADDRESS;
-use crate::config::keys::services::*;
-use crate::model::ApplicationId;
-use crate::store::{Change, Store};
-use crate::wire::{accept_connections, writable};
-
-pub const SERVICE_NAME: &str = "mapreduce_shuffle";
+use keddah_config::Config;
+use keddah_config::keys::addresses::NM_ADDRESS;
+use keddah_config::keys::services::*;
+use keddah_model::ApplicationId;
+use keddah_store::{Change, Store};
+use keddah_wire::shuffle::{Refusal, SERVICE_NAME};
+use keddah_wire::{accept_connections, writable};
 
 const JOB_RECORD: &str = "shuffle-job";
 const PORT_RECORD: &str = "shuffle-port";
@@ -97,7 +94,7 @@ impl Shuffle {
         let shuffle = Self { service: service.clone(), store, shutdown: CancellationToken::new() };
         let serve = move |stream| connection::serve(service.clone(), stream);
         let shutdown = shuffle.shutdown.clone();
-        let busy = connection::refusal_bytes(&request::Refusal::Busy);
+        let busy = connection::refusal_bytes(&Refusal::Busy);
         tokio::spawn(accept_connections(
             listener,
             limit + OVERFLOW_CONNECTIONS,

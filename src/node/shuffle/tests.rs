@@ -6,9 +6,9 @@ use tempfile::TempDir;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::TcpStream;
 
-use super::request::{Request, sign};
 use super::*;
-use crate::model::Token;
+use keddah_model::Token;
+use keddah_wire::shuffle::{Request, sign};
 
 const KEY: &[u8] = b"job key";
 const APPLICATION: ApplicationId = ApplicationId { cluster_timestamp: 17, id: 1 };

@@ -5,14 +5,14 @@ use std::sync::Arc;
 
 use super::records::{ApplicationRecord, AttemptRecord, ContainerRecord};
 use super::serials::Serials;
-use crate::config::Kind;
-use crate::config::kinds::AccessList;
-use crate::model::{
+use crate::acl::Principal;
+use crate::scheduler::Grant;
+use keddah_config::Kind;
+use keddah_config::kinds::AccessList;
+use keddah_model::{
     Allocation, ApplicationId, AttemptId, ContainerId, LaunchContext, LogAggregationStatus, Millis,
     NodeId, Resource, TimelineEvent, UpdateKind,
 };
-use crate::rm::acl::Principal;
-use crate::rm::scheduler::Grant;
 
 const MOST_TIMELINE_EVENTS: usize = 200;
 

@@ -5,13 +5,13 @@ use super::records::{AttemptRecord, ContainerRecord, Ending, Write};
 use super::submission::weight;
 use super::timers::Timer;
 use super::{Cluster, Launch};
-use crate::model::{
+use crate::acl::Principal;
+use crate::scheduler::Purpose;
+use keddah_model::{
     ApplicationId, ApplicationState, AttemptId, AttemptState, ContainerId, ExitCode, FinalStatus,
     NodeId, StartRequest,
 };
-use crate::rm::acl::Principal;
-use crate::rm::scheduler::Purpose;
-use crate::wire::{Credentials, RpcResult};
+use keddah_wire::{Credentials, RpcResult};
 
 const MOST_ATTEMPTS_KEPT: usize = 32;
 /// In all applications of the history but the latest.

@@ -6,14 +6,14 @@ use super::application::abridge;
 use super::records::{ContainerRecord, Ending, Phase, Write};
 use super::timers::Timer;
 use super::{Cluster, Topic, ending_kind};
-use crate::model::{
+use crate::acl::Principal;
+use crate::amount::Amount;
+use crate::scheduler::{Grant, Purpose};
+use keddah_model::{
     AmTokenId, ApplicationId, AttemptId, Container, ContainerId, ContainerTokenId, ContainerType,
     ExecutionType, ExitCode, Millis, NmTokenId, NodeId, SignalCommand, SignalRequest, Token,
 };
-use crate::rm::acl::Principal;
-use crate::rm::amount::Amount;
-use crate::rm::scheduler::{Grant, Purpose};
-use crate::wire::{ErrorClass, RpcResult, tokens};
+use keddah_wire::{ErrorClass, RpcResult, tokens};
 
 /// Unfinished applications share this many records of ended containers, each within the range below.
 const PAST_CONTAINERS_IN_ALL: usize = 20_000;

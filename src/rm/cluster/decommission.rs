@@ -3,9 +3,9 @@
 use super::Cluster;
 use super::records::{Drain, NodeRecord};
 use super::timers::Timer;
-use crate::model::{Decommission, Millis, NodeId, NodeState};
-use crate::rm::hosts::HostLists;
-use crate::wire::{ErrorClass, RpcResult};
+use crate::hosts::HostLists;
+use keddah_model::{Decommission, Millis, NodeId, NodeState};
+use keddah_wire::{ErrorClass, RpcResult};
 
 impl Cluster {
     /// `timeout` of `None` takes the configured one.

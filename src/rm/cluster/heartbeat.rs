@@ -6,7 +6,7 @@ use super::Cluster;
 use super::application::abridge;
 use super::masters::next_response_id;
 use super::records::{ContainerRecord, Phase};
-use crate::model::{
+use keddah_model::{
     ApplicationId, ContainerId, ContainerState, ContainerUsage, ExitCode, Heartbeat,
     HeartbeatReply, LogAggregationReport, LogAggregationStatus, NodeAction, NodeHealth, NodeId,
     NodeState, RegisterNode, Resource, UsageReport,

@@ -7,14 +7,14 @@ use super::application::{Application, Reply, Session, abridge};
 use super::attempts::LONGEST_DIAGNOSTICS;
 use super::sizing::names_problem;
 use super::{Cluster, Topic};
-use crate::model::{
+use crate::amount::Calculator;
+use crate::scheduler::Purpose;
+use keddah_model::{
     AllocateRequest, Allocation, AmTokenId, ApplicationId, ApplicationState, AttemptId,
     AttemptState, Container, ContainerId, ContainerState, ContainerStatus, ExitCode, FinishMaster,
     MasterRegistration, NodeId, RegisterMaster, Resource, SubState, Token,
 };
-use crate::rm::amount::Calculator;
-use crate::rm::scheduler::Purpose;
-use crate::wire::{ErrorClass, RpcResult, tokens};
+use keddah_wire::{ErrorClass, RpcResult, tokens};
 
 /// Of asks and blacklist together, for one application.
 const MOST_ROWS: usize = 200_000;

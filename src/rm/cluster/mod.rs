@@ -33,9 +33,9 @@ pub use application::abridge;
 
 use super::scheduler::{QueueTree, Scheduler};
 use super::settings::Policy;
-use crate::model::{ApplicationId, ContainerId, ExitCode, Millis, NodeId, StartRequest, Token};
-use crate::wire::{ErrorClass, RpcError, RpcResult};
 use application::Application;
+use keddah_model::{ApplicationId, ContainerId, ExitCode, Millis, NodeId, StartRequest, Token};
+use keddah_wire::{ErrorClass, RpcError, RpcResult};
 use nodes::Node;
 use records::{ClusterRecord, UserTokenRecord, Write};
 use sweep::Sweep;

@@ -8,12 +8,12 @@ use super::serials::Serials;
 use super::sizing::{MOST_LABELS, names_problem};
 use super::timers::Timer;
 use super::{Cluster, Topic};
-use crate::model::{
+use crate::hosts::Location;
+use crate::scheduler::NodeSpec;
+use keddah_model::{
     ApplicationId, ContainerId, HADOOP_VERSION, HeartbeatReply, Millis, NodeAction, NodeHealth,
     NodeId, NodeRegistration, NodeState, RegisterNode, SignalRequest, Utilization,
 };
-use crate::rm::hosts::Location;
-use crate::rm::scheduler::NodeSpec;
 
 const MOST_NODES: usize = 50_000;
 /// How long a node that has gone is still listed, and its size still counts as possible.

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use super::Cluster;
 use super::nodes::Node;
-use crate::model::{
+use crate::acl::Principal;
+use crate::amount::Amount;
+use crate::scheduler::Order;
+use crate::scheduler::{QueueIndex, ROOT};
+use keddah_model::{
     ClusterOverview, NodeCounts, NodeReport, NodeState, QueueDetail, QueueInfo, QueueQuery,
     QueueRight, QueueRights, QueueRules, QueueState, QueueStatistics, Resource, Utilization,
 };
-use crate::rm::acl::Principal;
-use crate::rm::amount::Amount;
-use crate::rm::scheduler::Order;
-use crate::rm::scheduler::{QueueIndex, ROOT};
 
 impl Cluster {
     pub(super) fn node_report(&self, node: &Node) -> NodeReport {

@@ -4,15 +4,15 @@ use std::collections::BTreeMap;
 use std::num::NonZero;
 use std::sync::Arc;
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
-use crate::model::{
+use crate::scheduler::Label;
+use crate::signing::SigningKeys;
+use keddah_model::{
     ApplicationId, ApplicationState, AttemptId, AttemptState, ContainerId, ContainerUsage,
     ExitCode, FinalStatus, LaunchContext, LaunchSummary, LogAggregationStatus, Millis, NodeId,
     NodeState, Preemptions, Resource, Submission, TimelineEvent, Token,
 };
-use crate::rm::scheduler::Label;
-use crate::rm::signing::SigningKeys;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ClusterRecord {
@@ -97,23 +97,15 @@ pub struct Ending {
     pub diagnostics: String,
 }
 
-fn shared<'de, D: Deserializer<'de>, Owned: Deserialize<'de>, Shared: From<Owned>>(
-    deserializer: D,
-) -> Result<Shared, D::Error> {
-    Owned::deserialize(deserializer).map(Shared::from)
-}
-
-/// Kept small, since there may be a million. It is read in this form only from format 1.
-#[derive(Clone, Debug, PartialEq, Deserialize)]
+/// Kept small, since there may be a million.
+#[derive(Clone, Debug, PartialEq)]
 pub struct ContainerRecord {
     pub id: ContainerId,
-    #[serde(deserialize_with = "shared::<_, NodeId, _>")]
     pub node: Arc<NodeId>,
     pub node_http_port: u16,
     pub resource: Resource,
     pub priority: i32,
     pub request_id: i64,
-    #[serde(deserialize_with = "shared::<_, String, _>")]
     pub label: Label,
     pub version: i32,
     pub is_master: bool,
@@ -126,10 +118,8 @@ pub struct ContainerRecord {
     pub delivered: bool,
     pub usage: Option<Box<ContainerUsage>>,
     /// When its first token expires, if this run handed it out.
-    #[serde(skip)]
     pub start_by: Option<NonZero<Millis>>,
     /// The application's revision at the last change.
-    #[serde(skip)]
     pub revision: u64,
 }
 

@@ -4,10 +4,10 @@ use super::Cluster;
 use super::application::Application;
 use super::records::{ClusterRecord, ContainerRecord, Saved};
 use super::timers::Timer;
-use crate::model::{ApplicationId, ApplicationState, AttemptState, Decommission, Millis};
-use crate::rm::scheduler::{QueueTree, Scheduler};
-use crate::rm::settings::Policy;
-use crate::rm::signing::SigningKeys;
+use crate::scheduler::{QueueTree, Scheduler};
+use crate::settings::Policy;
+use crate::signing::SigningKeys;
+use keddah_model::{ApplicationId, ApplicationState, AttemptState, Decommission, Millis};
 
 impl Cluster {
     /// Fails if `tree` has no place for an unfinished application. The first step returns the

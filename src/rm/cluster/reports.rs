@@ -5,14 +5,14 @@ use std::hash::{DefaultHasher, Hash, Hasher};
 use super::Cluster;
 use super::application::Application;
 use super::records::{AttemptRecord, ContainerRecord};
-use crate::model::{
+use crate::acl::Principal;
+use crate::amount::Amount;
+use keddah_model::{
     ApplicationDetail, ApplicationFilter, ApplicationId, ApplicationReport, ApplicationState,
     ApplicationUsage, AttemptId, AttemptReport, ContainerDetail, ContainerId, ContainerReport,
     ContainerState, ExitCode, FilterScope, LogAggregationStatus, Millis, NodeId, Resource, Watch,
 };
-use crate::rm::acl::Principal;
-use crate::rm::amount::Amount;
-use crate::wire::{ErrorClass, RpcResult, tokens};
+use keddah_wire::{ErrorClass, RpcResult, tokens};
 
 const LOG_TOKEN_LIFETIME: Millis = 3600 * 1000;
 /// A version is the epoch, then the application's revision, then a digest of why it waits.

@@ -2,10 +2,10 @@
 
 use super::Cluster;
 use super::records::Phase;
-use crate::model::{
+use crate::amount::Amount;
+use keddah_model::{
     ApplicationId, ContainerId, Resource, UpdateError, UpdateKind, UpdateRequest, UpdatedContainer,
 };
-use crate::rm::amount::Amount;
 
 impl Cluster {
     /// The reasons in capitals are Hadoop's, which clients compare with.

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 
 use super::{Cluster, abridge};
-use crate::model::{ApplicationId, Resource, ResourceRequest};
-use crate::rm::amount::Amount;
-use crate::rm::scheduler::{AskKey, Label, Purpose, QueueIndex, Row, capped_by};
-use crate::wire::{ErrorClass, RpcResult};
+use crate::amount::Amount;
+use crate::scheduler::{AskKey, Label, Purpose, QueueIndex, Row, capped_by};
+use keddah_model::{ApplicationId, Resource, ResourceRequest};
+use keddah_wire::{ErrorClass, RpcResult};
 
 /// Of labels, hosts, racks and resource types.
 const LONGEST_NAME: usize = 255;

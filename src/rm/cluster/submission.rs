@@ -5,13 +5,13 @@ use super::application::{Application, abridge};
 use super::records::{ApplicationRecord, LaunchRecord, Write};
 use super::sizing::names_problem;
 use super::timers::Timer;
-use crate::model::{
+use crate::acl::Principal;
+use crate::scheduler::{QueueIndex, ROOT};
+use keddah_model::{
     ApplicationId, ApplicationState, FinalStatus, LaunchContext, LaunchSummary, Millis,
     NewApplication, ResourceRequest, Submission,
 };
-use crate::rm::acl::Principal;
-use crate::rm::scheduler::{QueueIndex, ROOT};
-use crate::wire::{Credentials, ErrorClass, RpcError, RpcResult};
+use keddah_wire::{Credentials, ErrorClass, RpcError, RpcResult};
 
 const MOST_CONTEXT_BYTES: usize = 4 << 20;
 const MOST_CONTEXT_BYTES_IN_ALL: usize = 512 << 20;

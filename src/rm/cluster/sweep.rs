@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use super::Cluster;
 use super::records::{Phase, Write};
-use crate::model::{ApplicationId, ContainerId};
+use keddah_model::{ApplicationId, ContainerId};
 
 /// So the log holds at most two sweeps, each of this many entries and one more for a container.
 const CHANGES_FOR_EACH_VISIT: usize = 3;

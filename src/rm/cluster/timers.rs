@@ -1,6 +1,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::model::{ApplicationId, ContainerId, Millis, NodeId};
+use keddah_model::{ApplicationId, ContainerId, Millis, NodeId};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Timer {

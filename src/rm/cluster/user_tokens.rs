@@ -2,9 +2,9 @@
 
 use super::Cluster;
 use super::records::{UserTokenRecord, Write};
-use crate::model::{IssuedToken, Millis, Token, UserTokenInfo};
-use crate::rm::acl::Principal;
-use crate::wire::{ErrorClass, RpcResult, tokens, writable};
+use crate::acl::Principal;
+use keddah_model::{IssuedToken, Millis, Token, UserTokenInfo};
+use keddah_wire::{ErrorClass, RpcResult, tokens, writable};
 
 const MOST_TOKENS: usize = 100_000;
 const MOST_TOKENS_PER_USER: usize = 1000;

@@ -9,10 +9,10 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{
+use crate::cluster::records::{ContainerRecord, Ending, Phase};
+use keddah_model::{
     ApplicationId, AttemptId, ContainerId, ContainerUsage, ExitCode, Millis, NodeId, Resource,
 };
-use crate::rm::cluster::records::{ContainerRecord, Ending, Phase};
 
 /// The cluster's timestamp, the application, the attempt and the container.
 #[derive(Serialize, Deserialize)]

@@ -15,8 +15,8 @@ use tokio::sync::watch;
 
 use super::cluster::records::*;
 
-use crate::store::{Change, Durability, Store, StoreError};
 use container_log::Entry;
+use keddah_store::{Change, Durability, Store, StoreError};
 
 const FORMAT: u32 = 2;
 const RETRY_TIME: Duration = Duration::from_secs(1);
@@ -27,8 +27,6 @@ const FLUSHES_IN_A_BURST: u32 = 50;
 const CLUSTER: &str = "cluster";
 const APPLICATION: &str = "application";
 const LAUNCH: &str = "launch";
-/// Only in format 1; opening moves these to the log.
-const CONTAINER: &str = "container";
 const NODE: &str = "node";
 const USER_TOKEN: &str = "user-token";
 
@@ -85,7 +83,6 @@ fn load(store: &Store) -> Result<(Saved, i64), StoreError> {
     ) -> Result<BTreeMap<K, T>, StoreError> {
         Ok(store.all(kind)?.into_iter().map(|record| (key(&record), record)).collect())
     }
-    upgrade_from_format_1(store)?;
     let mut containers = BTreeMap::new();
     let next = store.replay(|page: Vec<Entry>| {
         page.into_iter().for_each(|entry| entry.replay(&mut containers));
@@ -99,17 +96,6 @@ fn load(store: &Store) -> Result<(Saved, i64), StoreError> {
         user_tokens: by_key(store, USER_TOKEN, |it: &UserTokenRecord| it.id)?,
     };
     Ok((saved, next))
-}
-
-fn upgrade_from_format_1(store: &Store) -> Result<(), StoreError> {
-    let records: Vec<ContainerRecord> = store.all(CONTAINER)?;
-    if records.is_empty() {
-        return Ok(());
-    }
-    let page: Vec<Entry> = records.iter().map(|it| Entry::new(it.id, Some(it))).collect();
-    let page = serde_json::to_vec(&page).expect("entries have text keys");
-    let deletions = records.iter().map(|record| Change::delete(CONTAINER, record.id));
-    store.apply(deletions.chain([Change::append(0, page)]))
 }
 
 impl Journal {

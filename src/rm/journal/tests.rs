@@ -1,23 +1,45 @@
-use serde_json::json;
+use std::sync::Arc;
+
+use keddah_model::{ContainerUsage, ExitCode, Resource};
 
 use super::*;
-use crate::model::ContainerId;
 
-/// A row of format 1, with no two fields alike.
-fn row(sequence: u32) -> serde_json::Value {
-    json!({
-        "id": format!("container_e03_17_0004_02_{sequence:06}"), "node": "worker1:8041",
-        "node_http_port": 8042, "resource": {"memory_mb": 512, "vcores": 5, "custom": {"gpu": 6}},
-        "priority": 7, "request_id": 8, "label": "fast", "version": 9, "is_master": true,
-        "created_at": 10, "phase": "OnNode", "delivered": false,
-        "stop": {"at": 11, "code": -102, "diagnostics": "preempted"},
-        "end": {"at": 12, "code": 13, "diagnostics": "a \"quoted\",\n] text"},
-        "usage": {"peak_memory_bytes": 14, "cpu_seconds": 1.5, "throttled_seconds": null, "limits_hit": ["logs"]},
-    })
-}
+/// `record(1)` in the log.
+const ENTRY: &str = concat!(
+    r#"[[17,4,2,3298534883329],[["worker1",8041,8042,"fast"],[512,5,{"gpu":6}],[7,8,9,true,10],"#,
+    r#"["OnNode",[11,-102,"preempted"],[12,13,"a \"quoted\",\n] text"],false,"#,
+    r#"{"peak_memory_bytes":14,"cpu_seconds":1.5,"throttled_seconds":null,"limits_hit":["logs"]}]]]"#,
+);
 
+/// With no two fields alike.
 fn record(sequence: u32) -> ContainerRecord {
-    serde_json::from_value(row(sequence)).unwrap()
+    let ending =
+        |at, code, text: &str| Ending { at, code: ExitCode(code), diagnostics: text.into() };
+    let usage = ContainerUsage {
+        peak_memory_bytes: Some(14),
+        cpu_seconds: Some(1.5),
+        throttled_seconds: None,
+        limits_hit: vec!["logs".into()],
+    };
+    ContainerRecord {
+        id: format!("container_e03_17_0004_02_{sequence:06}").parse().unwrap(),
+        node: Arc::new("worker1:8041".parse().unwrap()),
+        node_http_port: 8042,
+        resource: Resource { custom: [("gpu".into(), 6)].into(), ..Resource::new(512, 5) },
+        priority: 7,
+        request_id: 8,
+        label: "fast".into(),
+        version: 9,
+        is_master: true,
+        created_at: 10,
+        phase: Phase::OnNode,
+        stop: Some(Box::new(ending(11, -102, "preempted"))),
+        end: Some(ending(12, 13, "a \"quoted\",\n] text")),
+        delivered: false,
+        usage: Some(Box::new(usage)),
+        start_by: None,
+        revision: 0,
+    }
 }
 
 fn put(sequence: u32) -> Write {
@@ -54,21 +76,11 @@ async fn the_end_of_a_sweep_drops_only_what_came_before_its_beginning() {
     assert_eq!(run(directory.path(), Vec::new()).await, [5, 6].map(record));
 }
 
-#[tokio::test]
-async fn containers_of_format_1_open_whole_and_once() {
-    let directory = tempfile::tempdir().unwrap();
-    let old = rusqlite::Connection::open(directory.path().join("resourcemanager.db")).unwrap();
-    let schema =
-        "CREATE TABLE records (kind TEXT NOT NULL, key TEXT NOT NULL, record TEXT NOT NULL,
-        PRIMARY KEY (kind, key)) WITHOUT ROWID; PRAGMA user_version = 1";
-    old.execute_batch(schema).unwrap();
-    for row in [1, 2].map(row) {
-        let values = (row["id"].as_str(), row.to_string());
-        old.execute("INSERT INTO records VALUES ('container', ?, ?)", values).unwrap();
-    }
-    drop(old);
-    let first: ContainerId = "container_e03_17_0004_02_000001".parse().unwrap();
-    let found = run(directory.path(), vec![Write::Container(first, None)]).await;
-    assert_eq!(found, [1, 2].map(record));
-    assert_eq!(run(directory.path(), Vec::new()).await, [record(2)]);
+#[test]
+fn an_entry_is_written_as_format_2_has_it() {
+    let stored = serde_json::to_string(&Entry::new(record(1).id, Some(&record(1)))).unwrap();
+    assert_eq!(stored, ENTRY);
+    let mut containers = BTreeMap::new();
+    serde_json::from_str::<Entry>(ENTRY).unwrap().replay(&mut containers);
+    assert_eq!(Vec::from_iter(containers.into_values()), [record(1)]);
 }

@@ -10,8 +10,8 @@ use super::nodes::NodeKey;
 use super::partition::{Partition, Rank};
 use super::queues::{Order, QueueIndex, ROOT};
 use super::reservation::Hold;
-use crate::model::{ApplicationId, ContainerId, Millis, NodeId, Resource};
-use crate::rm::amount::Amount;
+use crate::amount::Amount;
+use keddah_model::{ApplicationId, ContainerId, Millis, NodeId, Resource};
 
 /// A new container, or for [`Purpose::Growth`] more for an old one.
 #[derive(Debug)]

@@ -7,8 +7,8 @@ use super::asks::{Applicant, Ask, AskKey, Purpose, Row};
 use super::partition::Rank;
 use super::queues::{Order, QueueIndex};
 use super::{Scheduler, partition_in};
-use crate::model::{ApplicationId, AttemptId, ContainerId, NodeId, Resource};
-use crate::rm::amount::Amount;
+use crate::amount::Amount;
+use keddah_model::{ApplicationId, AttemptId, ContainerId, NodeId, Resource};
 
 impl Scheduler {
     pub fn add_application(

@@ -6,7 +6,7 @@ use super::Label;
 use super::nodes::{Node, NodeKey};
 use super::partition::Rank;
 use super::queues::QueueIndex;
-use crate::model::{AttemptId, ContainerId, Millis, Resource};
+use keddah_model::{AttemptId, ContainerId, Millis, Resource};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Purpose {

@@ -8,8 +8,8 @@ use super::limits::Obstacle;
 use super::nodes::Node;
 use super::partition::Partition;
 use super::queues::{QueueIndex, ROOT};
-use crate::model::{ApplicationId, Resource};
-use crate::rm::amount::Amount;
+use crate::amount::Amount;
+use keddah_model::{ApplicationId, Resource};
 
 const MOST_ASKS: usize = 3;
 const MOST_NAMES: usize = 3;

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::nodes::NodeKey;
-use crate::model::Resource;
-use crate::rm::amount::{Amount, Calculator};
+use crate::amount::{Amount, Calculator};
+use keddah_model::Resource;
 
 /// Nodes by free memory, grouped by what else they have free. The groups number at most the
 /// distinct counts of free vcores and devices, however many nodes there are.

@@ -5,8 +5,8 @@ use super::asks::{Applicant, AskKey, Purpose};
 use super::partition::Partition;
 use super::queues::QueueIndex;
 use super::shares::{capped_by, entitlements};
-use crate::model::{ApplicationId, Resource};
-use crate::rm::amount::{Amount, Calculator};
+use crate::amount::{Amount, Calculator};
+use keddah_model::{ApplicationId, Resource};
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Obstacle {

@@ -23,9 +23,9 @@ pub use nodes::NodeSpec;
 pub use queues::{Mapping, Order, Queue, QueueIndex, QueueTree, Quota, ROOT, Share};
 pub use shares::capped_by;
 
-use crate::model::{ApplicationId, ContainerId, Millis, NodeId, Resource};
-use crate::rm::amount::Amount;
+use crate::amount::Amount;
 use asks::Applicant;
+use keddah_model::{ApplicationId, ContainerId, Millis, NodeId, Resource};
 use nodes::{Node, NodeKey};
 use partition::{Partition, QueueLoad};
 use placements::Placement;
@@ -160,7 +160,7 @@ impl Scheduler {
             total.map_or(Resource::new(1 << 30, 1 << 20), |partition| partition.total.clone());
         let all = shares::entitlements(&self.tree, "", &total);
         let (own, parent) = (&all[queue], &all[self.tree[queue].parent.unwrap_or(ROOT)]);
-        let of = |part, whole| crate::rm::amount::Calculator::Memory.share(part, whole);
+        let of = |part, whole| crate::amount::Calculator::Memory.share(part, whole);
         (of(&own.guarantee, &parent.guarantee), of(&own.maximum, &parent.maximum))
     }
 

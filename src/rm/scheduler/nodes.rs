@@ -6,8 +6,8 @@ use super::partition::Partition;
 use super::queues::QueueIndex;
 use super::reservation::Hold;
 use super::{Label, Scheduler, partition_in};
-use crate::model::{NodeId, Resource};
-use crate::rm::amount::Amount;
+use crate::amount::Amount;
+use keddah_model::{NodeId, Resource};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeKey(u64);

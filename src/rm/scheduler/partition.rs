@@ -8,8 +8,8 @@ use super::queues::{QueueIndex, QueueTree, ROOT};
 use super::reservation::Reservation;
 use super::shares::{Entitlement, entitlements};
 use super::{HashMap, Label};
-use crate::model::{ApplicationId, Resource};
-use crate::rm::amount::{Amount, Sizes};
+use crate::amount::{Amount, Sizes};
+use keddah_model::{ApplicationId, Resource};
 
 /// An application's place in its queue's line. The least is served first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

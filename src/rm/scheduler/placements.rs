@@ -2,8 +2,8 @@
 
 use super::nodes::{Node, NodeKey};
 use super::{Label, Scheduler, partition_in};
-use crate::model::{ApplicationId, ContainerId, NodeId, Resource};
-use crate::rm::amount::Amount;
+use crate::amount::Amount;
+use keddah_model::{ApplicationId, ContainerId, NodeId, Resource};
 
 #[derive(Clone, Debug)]
 pub struct Placement {

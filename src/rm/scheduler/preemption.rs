@@ -13,8 +13,8 @@ use super::nodes::NodeKey;
 use super::partition::Partition;
 use super::placements::Placement;
 use super::queues::{QueueIndex, ROOT};
-use crate::model::{ApplicationId, ContainerId, Millis, Resource};
-use crate::rm::amount::Amount;
+use crate::amount::Amount;
+use keddah_model::{ApplicationId, ContainerId, Millis, Resource};
 
 /// For each queue, in one round.
 const MOST_EVICTIONS: usize = 128;

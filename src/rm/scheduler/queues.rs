@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::config::kinds::AccessList;
-use crate::model::{Millis, Resource};
-use crate::rm::acl::Principal;
-use crate::rm::amount::Calculator;
+use crate::acl::Principal;
+use crate::amount::Calculator;
+use keddah_config::kinds::AccessList;
+use keddah_model::{Millis, Resource};
 
 pub type QueueIndex = usize;
 pub const ROOT: QueueIndex = 0;

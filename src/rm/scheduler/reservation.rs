@@ -11,8 +11,8 @@ use super::partition::Partition;
 use super::placements::Placement;
 use super::queues::QueueIndex;
 use super::{Label, Scheduler};
-use crate::model::{ApplicationId, Millis, Resource};
-use crate::rm::amount::Amount;
+use crate::amount::Amount;
+use keddah_model::{ApplicationId, Millis, Resource};
 
 /// One reservation takes at most a tenth of the nodes, and at most this many.
 const MOST_NODES: usize = 32;

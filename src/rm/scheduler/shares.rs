@@ -1,8 +1,8 @@
 //! Turns weights and quotas into amounts, for a given size of cluster.
 
 use super::queues::{QueueTree, Quota};
-use crate::model::Resource;
-use crate::rm::amount::Amount;
+use crate::amount::Amount;
+use keddah_model::Resource;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Entitlement {

@@ -5,13 +5,13 @@ use std::sync::{Arc, PoisonError};
 use serde_json::json;
 
 use super::{Manager, Surroundings};
-use crate::config::{Config, ConfigError, Origin};
-use crate::model::{Decommission, IssuedToken, NodeId, RefreshNodes, TokenRequest, UserTokenInfo};
-use crate::rm::access::Access;
-use crate::rm::acl::Principal;
-use crate::rm::hosts::{HostLists, Topology};
-use crate::rm::settings::{Policy, load_queues};
-use crate::wire::{AdminProtocol, Caller, ErrorClass, Proof, RpcError, RpcResult, TokenProtocol};
+use crate::access::Access;
+use crate::acl::Principal;
+use crate::hosts::{HostLists, Topology};
+use crate::settings::{Policy, load_queues};
+use keddah_config::{Config, ConfigError, Origin};
+use keddah_model::{Decommission, IssuedToken, NodeId, RefreshNodes, TokenRequest, UserTokenInfo};
+use keddah_wire::{AdminProtocol, Caller, ErrorClass, Proof, RpcError, RpcResult, TokenProtocol};
 
 pub fn require_admin(who: &Principal, action: &str) -> RpcResult<()> {
     match who.is_admin {

@@ -2,11 +2,11 @@ use serde_json::json;
 
 use super::admin::require_admin;
 use super::{Manager, blocking};
-use crate::model::*;
-use crate::rm::acl::Principal;
-use crate::rm::cluster::{Cluster, Topic};
-use crate::rm::staging::Standing;
-use crate::wire::{Caller, ClientExtension, ClientProtocol, ErrorClass, RpcResult};
+use crate::acl::Principal;
+use crate::cluster::{Cluster, Topic};
+use crate::staging::Standing;
+use keddah_model::*;
+use keddah_wire::{Caller, ClientExtension, ClientProtocol, ErrorClass, RpcResult};
 
 impl Manager {
     async fn look<T>(

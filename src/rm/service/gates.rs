@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use super::Manager;
-use crate::config::keys::rm::SECRET_FILE;
-use crate::model::{AmTokenId, now_millis};
-use crate::wire::{Authenticator, ErrorClass, Peer, Proof, RpcResult, TokenBearer, tokens};
+use keddah_config::keys::rm::SECRET_FILE;
+use keddah_model::{AmTokenId, now_millis};
+use keddah_wire::{Authenticator, ErrorClass, Peer, Proof, RpcResult, TokenBearer, tokens};
 
 /// The client, admin and web ports.
 pub struct ClientGate(pub Arc<Manager>);

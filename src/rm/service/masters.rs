@@ -1,7 +1,7 @@
 use super::Manager;
-use crate::model::{AllocateRequest, Allocation, FinishMaster, MasterRegistration, RegisterMaster};
-use crate::rm::cluster::Topic;
-use crate::wire::{Caller, MasterExtension, MasterProtocol, RpcResult};
+use crate::cluster::Topic;
+use keddah_model::{AllocateRequest, Allocation, FinishMaster, MasterRegistration, RegisterMaster};
+use keddah_wire::{Caller, MasterExtension, MasterProtocol, RpcResult};
 
 impl MasterProtocol for Manager {
     async fn register_master(

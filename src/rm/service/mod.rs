@@ -18,9 +18,9 @@ use super::audit::Audit;
 use super::driver::Driver;
 use super::hosts::Topology;
 use super::staging::Staging;
-use crate::config::Config;
-use crate::model::now_millis;
-use crate::wire::{Caller, ClusterSecret, Proof, RpcResult};
+use keddah_config::Config;
+use keddah_model::now_millis;
+use keddah_wire::{Caller, ClusterSecret, Proof, RpcResult};
 
 /// What a reload replaces, outside the core.
 pub struct Surroundings {
@@ -73,5 +73,5 @@ async fn blocking<T: Send + 'static>(
     work: impl FnOnce() -> RpcResult<T> + Send + 'static,
 ) -> RpcResult<T> {
     let outcome = tokio::task::spawn_blocking(work).await;
-    outcome.unwrap_or_else(|error| Err(crate::wire::ErrorClass::Server.with(error.to_string())))
+    outcome.unwrap_or_else(|error| Err(keddah_wire::ErrorClass::Server.with(error.to_string())))
 }

@@ -1,12 +1,12 @@
 use serde_json::json;
 
 use super::Manager;
-use crate::model::{
+use crate::cluster::Topic;
+use keddah_model::{
     Heartbeat, HeartbeatReply, MasterKey, NodeAction, NodeId, NodeRegistration, RegisterNode,
     StagedRead, UsageReport,
 };
-use crate::rm::cluster::Topic;
-use crate::wire::{Caller, ErrorClass, NodeExtension, Proof, ResourceTracker, RpcResult};
+use keddah_wire::{Caller, ErrorClass, NodeExtension, Proof, ResourceTracker, RpcResult};
 
 impl Manager {
     /// A node without the secret is on this host, or the network is trusted.

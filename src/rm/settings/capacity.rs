@@ -3,12 +3,12 @@
 use std::collections::BTreeSet;
 
 use super::{GENEROUS_MASTER_SHARE, child_problem, millis};
-use crate::config::keys::rm::*;
-use crate::config::kinds::{AccessList, Seconds};
-use crate::config::{Config, ConfigError, Key};
-use crate::model::Millis;
-use crate::rm::amount::Calculator;
-use crate::rm::scheduler::{Mapping, Order, Queue, QueueIndex, QueueTree, Quota, ROOT, Share};
+use crate::amount::Calculator;
+use crate::scheduler::{Mapping, Order, Queue, QueueIndex, QueueTree, Quota, ROOT, Share};
+use keddah_config::keys::rm::*;
+use keddah_config::kinds::{AccessList, Seconds};
+use keddah_config::{Config, ConfigError, Key};
+use keddah_model::Millis;
 
 const HADOOPS_MASTER_SHARE: f64 = 0.1;
 

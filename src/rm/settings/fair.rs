@@ -6,20 +6,20 @@ use std::sync::Arc;
 use roxmltree::{Document, Node};
 
 use super::{GENEROUS_MASTER_SHARE, child_problem};
-use crate::config::keys::rm::{FAIR_FILE, parse_amounts};
-use crate::config::kinds::{AccessList, Within};
-use crate::config::{Config, ConfigError, Kind, Origin};
-use crate::model::Resource;
-use crate::rm::amount::Calculator;
-use crate::rm::hosts::beside_configuration;
-use crate::rm::scheduler::{Mapping, Order, Queue, QueueIndex, QueueTree, Quota, ROOT};
+use crate::amount::Calculator;
+use crate::hosts::beside_configuration;
+use crate::scheduler::{Mapping, Order, Queue, QueueIndex, QueueTree, Quota, ROOT};
+use keddah_config::keys::rm::{FAIR_FILE, parse_amounts};
+use keddah_config::kinds::{AccessList, Within};
+use keddah_config::{Config, ConfigError, Kind, Origin};
+use keddah_model::Resource;
 
 const NO_QUEUES: &str = "<allocations/>";
 
 pub fn load(config: &Config) -> Result<QueueTree, ConfigError> {
     let path = beside_configuration(config, &config.get(&FAIR_FILE)?);
     let is_absent = !config.is_set(&FAIR_FILE) && (config.directory().is_none() || !path.exists());
-    let text = if is_absent { NO_QUEUES.to_owned() } else { crate::config::read_text(&path)? };
+    let text = if is_absent { NO_QUEUES.to_owned() } else { keddah_config::read_text(&path)? };
     parse(&path, &text)
 }
 

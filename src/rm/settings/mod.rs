@@ -8,9 +8,9 @@ use std::time::Duration;
 use super::amount::Calculator;
 use super::hosts::HostLists;
 use super::scheduler::{Mapping, Queue, QueueTree, ROOT};
-use crate::config::keys::rm::*;
-use crate::config::{Config, ConfigError, RmPort};
-use crate::model::{Millis, Resource};
+use keddah_config::keys::rm::*;
+use keddah_config::{Config, ConfigError, RmPort};
+use keddah_model::{Millis, Resource};
 
 const MOST_QUEUES: usize = 10_000;
 const DEEPEST_QUEUE: usize = 32;

@@ -1,5 +1,5 @@
-use crate::model::{AmTokenId, NmTokenId};
-use crate::wire::{ErrorClass, Peer, RpcResult};
+use crate::{ErrorClass, Peer, RpcResult};
+use keddah_model::{AmTokenId, NmTokenId};
 
 /// How a caller proved who it is.
 #[derive(Clone, Debug, PartialEq, Eq)]

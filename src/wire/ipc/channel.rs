@@ -5,8 +5,8 @@ use tokio::time::timeout;
 
 use super::connection::Connection;
 use super::frame::{MAX_REQUEST_FRAME, MethodHeader, PROTOCOL_VERSION};
-use crate::model::Token;
-use crate::wire::{ErrorClass, RpcError, RpcResult};
+use crate::{ErrorClass, RpcError, RpcResult};
+use keddah_model::Token;
 
 const CONNECT_TIME: Duration = Duration::from_secs(5);
 const CALL_TIME: Duration = Duration::from_secs(60);

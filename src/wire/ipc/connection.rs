@@ -13,9 +13,9 @@ use tokio_util::task::AbortOnDropHandle;
 use super::Login;
 use super::frame::*;
 use super::handshake::{self, Fault};
-use crate::wire::protobuf::{Message, take_delimited};
-use crate::wire::tokens::random_bytes;
-use crate::wire::{ErrorClass, RpcError, RpcResult};
+use crate::protobuf::{Message, take_delimited};
+use crate::tokens::random_bytes;
+use crate::{ErrorClass, RpcError, RpcResult};
 
 #[derive(Default)]
 struct Calls {

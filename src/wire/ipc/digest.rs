@@ -6,9 +6,9 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use md5::{Digest, Md5};
 use subtle::ConstantTimeEq;
 
-use crate::model::Token;
-use crate::wire::tokens::random_bytes;
-use crate::wire::{ErrorClass, RpcError, RpcResult};
+use crate::tokens::random_bytes;
+use crate::{ErrorClass, RpcError, RpcResult};
+use keddah_model::Token;
 
 pub const MECHANISM: &str = "DIGEST-MD5";
 pub const REALM: &str = "default";
@@ -133,8 +133,8 @@ impl Exchange {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::model::{AmTokenId, MasterKey};
-    use crate::wire::tokens;
+    use crate::tokens;
+    use keddah_model::{AmTokenId, MasterKey};
 
     const NONCE: &str = "O4dWfbzqh3gHp+YhvCFVIEsfwpdBV2LjVinMHCTX";
 

@@ -4,8 +4,8 @@ use std::io;
 
 use tokio::io::{AsyncRead, AsyncReadExt};
 
-use crate::wire::protobuf::*;
-use crate::wire::{ErrorClass, RpcError};
+use crate::protobuf::*;
+use crate::{ErrorClass, RpcError};
 
 pub const MAGIC: &[u8; 4] = b"hrpc";
 pub const IPC_VERSION: u8 = 9;

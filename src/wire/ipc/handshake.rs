@@ -8,8 +8,8 @@ use tokio::net::TcpStream;
 use super::digest::{self, Exchange};
 use super::frame::*;
 use super::{Authenticator, Caller, Login, Proof, TokenBearer};
-use crate::wire::protobuf::{Malformed, Message};
-use crate::wire::{ErrorClass, Peer, RpcError};
+use crate::protobuf::{Malformed, Message};
+use crate::{ErrorClass, Peer, RpcError};
 
 pub type Stream = BufReader<TcpStream>;
 
@@ -160,7 +160,7 @@ pub async fn open(
 }
 
 /// False if the port takes no tokens, as a stock ResourceManager's client port without Kerberos.
-async fn open_sasl(stream: &mut Stream, token: &crate::model::Token) -> Result<bool, Fault> {
+async fn open_sasl(stream: &mut Stream, token: &keddah_model::Token) -> Result<bool, Fault> {
     let offer =
         converse(stream, Sasl { state: SaslState::Negotiate, token: None, methods: Vec::new() })
             .await?;

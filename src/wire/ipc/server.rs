@@ -13,8 +13,8 @@ use super::frame::*;
 use super::handshake::{self, Fault};
 use super::lobby::Lobby;
 use super::{Authenticator, Caller};
-use crate::wire::protobuf::{Message, take_delimited};
-use crate::wire::{ErrorClass, RpcError, RpcResult};
+use crate::protobuf::{Message, take_delimited};
+use crate::{ErrorClass, RpcError, RpcResult};
 
 const MAX_CONNECTIONS: usize = 16_384;
 const MAX_CALLS_PER_CONNECTION: usize = 64;
@@ -54,7 +54,7 @@ pub struct Service {
 }
 
 impl Service {
-    pub(in crate::wire) fn new(protocol: &'static str, methods: Vec<Method>) -> Self {
+    pub(crate) fn new(protocol: &'static str, methods: Vec<Method>) -> Self {
         Self { protocol, methods }
     }
 }
@@ -83,7 +83,7 @@ impl Server {
         let server = Arc::new(self);
         let full = format!("this port has its limit of {MAX_CONNECTIONS} connections; try again");
         let full = fatal_frame(ErrorClass::Retriable.with(full));
-        crate::wire::accept_connections(listener, MAX_CONNECTIONS, full, shutdown, |stream| {
+        crate::accept_connections(listener, MAX_CONNECTIONS, full, shutdown, |stream| {
             let server = server.clone();
             async move { server.converse(stream).await }
         })

@@ -1,8 +1,8 @@
 use std::collections::BTreeMap;
 
 use super::records::{MEMORY, VCORES};
-use crate::model::*;
-use crate::wire::protobuf::*;
+use crate::protobuf::*;
+use keddah_model::*;
 
 const LIFETIME_TIMEOUT: i32 = 1;
 

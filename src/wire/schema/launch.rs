@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use crate::model::*;
-use crate::wire::protobuf::*;
-use crate::wire::{Batch, RpcError, Started};
+use crate::protobuf::*;
+use crate::{Batch, RpcError, Started};
+use keddah_model::*;
 
 const VIEW_ACCESS: i32 = 1;
 const MODIFY_ACCESS: i32 = 2;

@@ -1,7 +1,7 @@
 use super::launch::{acl_map, read_acls};
 use super::records::{MEMORY, VCORES};
-use crate::model::*;
-use crate::wire::protobuf::*;
+use crate::protobuf::*;
+use keddah_model::*;
 
 /// Whether a field that we have no schema for was sent.
 struct Present;

@@ -1,7 +1,7 @@
 //! Records that several protocols share.
 
-use crate::model::*;
-use crate::wire::protobuf::*;
+use crate::protobuf::*;
+use keddah_model::*;
 
 /// Ids are also stored and shown as text, which has no negative numbers.
 fn id_part<T: Value + PartialOrd + Default>(fields: &Reader, tag: u32) -> Decoded<T> {

@@ -4,9 +4,9 @@ use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::{Config, RngSeed};
 
-use crate::model::*;
-use crate::wire::protobuf::{Body, Message, Wrapped, Writer};
-use crate::wire::{Batch, Credentials, ErrorClass, Started, tokens, writable};
+use crate::protobuf::{Body, Message, Wrapped, Writer};
+use crate::{Batch, Credentials, ErrorClass, Started, tokens, writable};
+use keddah_model::*;
 
 fn container_id() -> ContainerId {
     "container_e02_1700000000000_0007_01_000003".parse().unwrap()
@@ -197,7 +197,7 @@ fn credentials_have_hadoops_forms() {
     assert_eq!(Credentials::decode(&padded), Ok(credentials()));
 
     let mut protobuf = b"HDTS\x01".to_vec();
-    crate::wire::protobuf::put_delimited(&mut protobuf, &credentials().to_bytes());
+    crate::protobuf::put_delimited(&mut protobuf, &credentials().to_bytes());
     assert_eq!(Credentials::decode(&protobuf), Ok(credentials()));
 }
 

@@ -1,5 +1,5 @@
-use crate::model::*;
-use crate::wire::protobuf::*;
+use crate::protobuf::*;
+use keddah_model::*;
 
 /// A node's labels. Absent is not the same as none.
 struct Labels;

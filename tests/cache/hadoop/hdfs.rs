@@ -1,7 +1,7 @@
 use std::fs;
 
-use keddah::internals::model::*;
-use keddah::internals::storage::{self, Settings};
+use keddah_model::*;
+use keddah_storage::{self as storage, Settings};
 use keddah_test_support::hadoop::{Client, Hdfs, Site, java_home, test_cache};
 use keddah_test_support::{Cluster, RunToEnd, Scratch, User};
 
@@ -21,7 +21,7 @@ fn give(hdfs: &Hdfs, path: &str, owner: &str, mode: &str) {
 #[ignore = "hadoop stage"]
 async fn a_nameservice_is_read_as_the_jobs_user_and_across_a_failover() {
     let mut hdfs = Hdfs::start_ha(&Site::new().set("dfs.blocksize", "1m"));
-    let config = keddah::internals::cache::Config::load(&hdfs.client.conf_dir()).unwrap();
+    let config = keddah_config::Config::load(&hdfs.client.conf_dir()).unwrap();
     let node = Node::start(&config.pairs().collect::<Vec<_>>());
     let blocks = noise((3 << 20) + 5);
     hdfs.put("/open/blocks", &blocks);

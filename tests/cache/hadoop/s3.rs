@@ -1,10 +1,10 @@
 use std::fs;
 use std::process::Command;
 
-use keddah::internals::model::*;
-use keddah::internals::wire::Credentials;
+use keddah_model::*;
 use keddah_test_support::hadoop::test_cache;
 use keddah_test_support::{Daemon, Finished, RunToEnd, Scratch, User, free_port};
+use keddah_wire::Credentials;
 
 use crate::harness::*;
 

@@ -1,7 +1,7 @@
 //! Unmodified applications on two of our nodes, under either ResourceManager.
 
 use keddah_test_support::hadoop::{Client, Hdfs, OurNm, OurRm, Site, StockRm};
-use keddah_test_support::{RunToEnd, User, is_root, wait_until};
+use keddah_test_support::{RunToEnd, User, is_root, skip, wait_until};
 
 use super::cluster::{Rest, aggregating, start_hdfs};
 use super::jobs::{self, application_in, assert_has};
@@ -57,7 +57,7 @@ impl TwoNodes {
             if is_root() {
                 assert_eq!(logs.matches("Memory Limit: 896.00M").count(), 2, "{logs}");
             } else {
-                eprintln!("skipped the JVM's view of its limit: kernel limits need root");
+                skip("the JVM's view of its limit: kernel limits need root");
                 assert_has(&logs, "Successfully registered with driver");
             }
         }

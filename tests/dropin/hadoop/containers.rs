@@ -2,10 +2,10 @@
 
 use std::fs;
 
-use keddah::internals::model::*;
-use keddah::internals::wire::ErrorClass;
+use keddah_model::*;
 use keddah_test_support::hadoop::{OurNm, Site, StockRm};
 use keddah_test_support::{RunToEnd, wait_until};
+use keddah_wire::ErrorClass;
 
 use super::cluster::Rest;
 use super::jobs::assert_has;

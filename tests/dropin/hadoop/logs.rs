@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use keddah::internals::model::{LogAggregationContext, LogAggregationStatus, SignalCommand};
+use keddah_model::{LogAggregationContext, LogAggregationStatus, SignalCommand};
 use keddah_test_support::hadoop::{Client, OurNm, StockRm, get_json, get_text};
 use keddah_test_support::{RunToEnd, Scratch, User, wait_until};
 

@@ -3,11 +3,11 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use keddah::internals::model::*;
-use keddah::internals::wire::*;
+use keddah_model::*;
 use keddah_test_support::hadoop::Site;
 pub use keddah_test_support::shell;
 use keddah_test_support::{Unmanaged, User, wait_for, wait_until};
+use keddah_wire::*;
 use tokio::runtime::Runtime;
 
 pub struct Master {

@@ -3,12 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use keddah::internals::model::{
-    Container, ContainerState, ContainerTokenId, ExitCode, SignalCommand,
-};
-use keddah::internals::wire::tokens;
+use keddah_model::{Container, ContainerState, ContainerTokenId, ExitCode, SignalCommand};
 use keddah_test_support::hadoop::{OurNm, Site, StockRm};
 use keddah_test_support::{RunToEnd, Scratch, User, wait_for, wait_until};
+use keddah_wire::tokens;
 
 use super::cluster::Rest;
 use super::jobs::assert_has;

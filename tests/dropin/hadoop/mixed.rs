@@ -1,6 +1,6 @@
 //! Clusters in the middle of a migration.
 
-use keddah::internals::model::{ContainerState, Resource};
+use keddah_model::{ContainerState, Resource};
 use keddah_test_support::hadoop::{Client, OurRm, StockNm, StockRm, hadoop_version};
 use keddah_test_support::{Daemon, User, wait_for, wait_until};
 

@@ -3,7 +3,7 @@ use std::path::{Path, PathBuf};
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, unshare};
 
-use crate::is_root;
+use crate::{is_root, skip};
 
 /// A small file system that only this thread and its children see.
 pub struct SmallDisk(PathBuf);
@@ -11,7 +11,7 @@ pub struct SmallDisk(PathBuf);
 impl SmallDisk {
     pub fn at(path: &Path, megabytes: u32) -> Option<Self> {
         if !is_root() || unshare(CloneFlags::CLONE_NEWNS).is_err() {
-            eprintln!("skipped: mounting a small disk needs root");
+            skip("mounting a small disk needs root");
             return None;
         }
         mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>)

@@ -1,4 +1,4 @@
-use keddah::internals::model::*;
+use keddah_model::*;
 
 /// A node of 4 GB that exists only as its registration. Nothing may be launched on it.
 pub fn registration(host: &str) -> RegisterNode {

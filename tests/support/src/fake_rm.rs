@@ -3,8 +3,8 @@
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Instant;
 
-use keddah::internals::model::*;
-use keddah::internals::wire::*;
+use keddah_model::*;
+use keddah_wire::*;
 use tokio::sync::Notify;
 
 pub const RM_IDENTIFIER: i64 = 1_700_000_000_000;

@@ -9,6 +9,7 @@ mod leaks;
 mod master;
 mod process;
 mod scratch;
+mod skip;
 
 pub use cluster::Cluster;
 pub use disk::SmallDisk;
@@ -18,3 +19,4 @@ pub use leaks::{cgroups_under, descendants, processes_in};
 pub use master::{Outcome, Unmanaged, local_file, shell};
 pub use process::{Daemon, Finished, RunToEnd, free_port, wait_for, wait_until};
 pub use scratch::{Scratch, User, is_root};
+pub use skip::skip;

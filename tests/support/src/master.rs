@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 use std::time::{Duration, Instant, UNIX_EPOCH};
 
-use keddah::internals::model::*;
-use keddah::internals::wire::*;
+use keddah_model::*;
+use keddah_wire::*;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 

@@ -1,5 +1,6 @@
 //! Our REST replies against a stock ResourceManager's, for the same job.
 
+use keddah_test_support::skip;
 use std::collections::BTreeMap;
 use std::mem::discriminant;
 
@@ -116,8 +117,8 @@ fn replies(api: &str, mut keddah: Command) -> BTreeMap<String, Value> {
 #[test]
 #[ignore = "hadoop stage"]
 fn rest_replies_match_a_stock_resourcemanagers_field_by_field() {
-    if hadoop_version() != keddah::internals::model::HADOOP_VERSION {
-        return eprintln!("skipped: our replies are those of another release");
+    if hadoop_version() != keddah_model::HADOOP_VERSION {
+        return skip("our replies are those of another release");
     }
     let sizes = Site::new()
         .set("yarn.scheduler.capacity.root.queues", "default")

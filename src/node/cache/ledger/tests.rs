@@ -3,9 +3,9 @@ use std::path::PathBuf;
 use proptest::prelude::*;
 
 use super::*;
-use crate::model::ResourceKind;
-use crate::node::cache::key::{Scope, Version};
-use crate::node::cache::protocol::Fetched;
+use crate::cache::key::{Scope, Version};
+use crate::cache::protocol::Fetched;
+use keddah_model::ResourceKind;
 
 const APPLICATION: ApplicationId = ApplicationId { cluster_timestamp: 1, id: 1 };
 const BOUNDS: Bounds = Bounds { target_bytes: 300, downloads_per_server: 2, downloads: 6 };

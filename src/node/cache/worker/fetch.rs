@@ -10,11 +10,11 @@ use sha2::{Digest, Sha256};
 use super::intake::{Intake, StagedFrames};
 use super::tree::{MAX_DEPTH, Tree};
 use super::unpack::Format;
-use crate::model::Millis;
-use crate::node::cache::failure::Failure;
-use crate::node::cache::key::Version;
-use crate::node::cache::protocol::{Fetch, Fetched, Supply};
-use crate::storage::{Content, Reader, Status, StorageError};
+use crate::cache::failure::Failure;
+use crate::cache::key::Version;
+use crate::cache::protocol::{Fetch, Fetched, Supply};
+use keddah_model::Millis;
+use keddah_storage::{Content, Reader, Status, StorageError};
 
 /// A zip's index and a directory's names are held in memory; all else streams.
 const BASE_MEMORY: u64 = 512 << 20;

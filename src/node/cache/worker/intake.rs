@@ -5,7 +5,7 @@ use std::sync::mpsc::{Receiver, Sender, channel, sync_channel};
 
 use sha2::{Digest, Sha256};
 
-use crate::storage::{Cause, StorageError};
+use keddah_storage::{Cause, StorageError};
 
 pub const BUFFER_BYTES: usize = 256 << 10;
 const BUFFERS_AHEAD: usize = 8;

@@ -12,9 +12,9 @@ use rustix::fs::{self, AtFlags, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 use super::intake::BUFFER_BYTES;
-use crate::node::cache::failure::Failure;
-use crate::node::cache::key::Scope;
-use crate::node::cache::protocol::Fetch;
+use crate::cache::failure::Failure;
+use crate::cache::key::Scope;
+use crate::cache::protocol::Fetch;
 
 /// Keeps every tree shallow enough to remove.
 pub const MAX_DEPTH: usize = 128;

@@ -10,9 +10,9 @@ use regex::Regex;
 use super::intake::{BUFFER_BYTES, Intake, read_ahead};
 use super::tree::Tree;
 use super::untar::untar;
-use crate::model::ResourceKind;
-use crate::node::cache::failure::Failure;
-use crate::node::cache::key::Key;
+use crate::cache::failure::Failure;
+use crate::cache::key::Key;
+use keddah_model::ResourceKind;
 
 /// Enough for `xz -9`, and as much as zstd allows itself by default.
 const MAX_DECODER_MEMORY: u64 = 128 << 20;

@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 use tar::{Archive, Entry, EntryType, Header};
 
 use super::tree::Tree;
-use crate::node::cache::failure::Failure;
+use crate::cache::failure::Failure;
 
 const BLOCK: usize = 512;
 /// The most that may lie between two files; long names are held in memory.

@@ -3,11 +3,11 @@
 use super::node::host_name;
 use super::scenario::{Job, MASTER_MB};
 use super::world::World;
-use crate::model::*;
-use crate::rm::amount::Amount;
-use crate::rm::cluster::Cluster;
-use crate::rm::cluster::records::ContainerRecord;
-use crate::rm::scheduler::QueueIndex;
+use crate::amount::Amount;
+use crate::cluster::Cluster;
+use crate::cluster::records::ContainerRecord;
+use crate::scheduler::QueueIndex;
+use keddah_model::*;
 
 fn sum<'a>(sizes: impl Iterator<Item = &'a Resource>) -> Resource {
     sizes.fold(Resource::default(), |sum, size| sum.plus(size))

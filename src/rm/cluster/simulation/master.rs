@@ -6,9 +6,9 @@ use std::collections::BTreeMap;
 use super::node::host_name;
 use super::scenario::Job;
 use super::world::{RETRY, World};
-use crate::model::*;
-use crate::rm::cluster::Cluster;
-use crate::wire::{Credentials, ErrorClass, RpcResult, tokens};
+use crate::cluster::Cluster;
+use keddah_model::*;
+use keddah_wire::{Credentials, ErrorClass, RpcResult, tokens};
 
 const HEARTBEAT: Millis = 15_000;
 

@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::world::{RETRY, World};
-use crate::model::*;
-use crate::rm::amount::Amount;
-use crate::rm::cluster::Cluster;
-use crate::rm::hosts::Location;
-use crate::wire::tokens;
+use crate::amount::Amount;
+use crate::cluster::Cluster;
+use crate::hosts::Location;
+use keddah_model::*;
+use keddah_wire::tokens;
 
 const HEARTBEAT: Millis = 8000;
 

@@ -1,9 +1,9 @@
 //! What one seed's cluster and work look like.
 
 use super::Dice;
-use crate::model::{Millis, Resource};
-use crate::rm::amount::Calculator;
-use crate::rm::scheduler::{Order, Queue, QueueIndex, QueueTree, Quota, ROOT};
+use crate::amount::Calculator;
+use crate::scheduler::{Order, Queue, QueueIndex, QueueTree, Quota, ROOT};
+use keddah_model::{Millis, Resource};
 
 pub const LABEL: &str = "fast";
 pub const GPU: &str = "gpu";

@@ -8,12 +8,12 @@ use super::Dice;
 use super::master::Master;
 use super::node::Node;
 use super::scenario::{MASTER_MB, Scenario, Workload};
-use crate::config::Config;
-use crate::model::{ApplicationId, ContainerId, LaunchContext, Millis, Resource, Submission};
-use crate::rm::acl::Principal;
-use crate::rm::cluster::records::{Saved, Write};
-use crate::rm::cluster::{Cluster, Topic};
-use crate::rm::settings::{Policy, Preemption};
+use crate::acl::Principal;
+use crate::cluster::records::{Saved, Write};
+use crate::cluster::{Cluster, Topic};
+use crate::settings::{Policy, Preemption};
+use keddah_config::Config;
+use keddah_model::{ApplicationId, ContainerId, LaunchContext, Millis, Resource, Submission};
 
 const BEGINNING: Millis = 1_700_000_000_000;
 const STORM: Millis = 40_000;
@@ -197,7 +197,7 @@ impl<'a> World<'a> {
     }
 
     /// As the driver does it: again and again, for as long as the core waits for it.
-    fn launch(&mut self, launch: Rc<crate::rm::cluster::Launch>, run: u64) {
+    fn launch(&mut self, launch: Rc<crate::cluster::Launch>, run: u64) {
         if self.run != run
             || !self.cluster.as_ref().is_some_and(|it| it.awaits_launch(launch.container))
         {

@@ -1,7 +1,7 @@
 //! Attempts, expiry and history.
 
 use super::*;
-use crate::wire::ErrorClass;
+use keddah_wire::ErrorClass;
 
 #[test]
 fn the_same_id_twice_makes_one_application() {
@@ -229,7 +229,7 @@ fn new_keys_reach_nodes_and_masters_before_they_sign() {
     let id = bench.join("ann", "default");
     let signing_key = |reply: &Allocation| {
         let token = reply.allocated[0].token.as_ref().unwrap();
-        crate::wire::tokens::parse::<ContainerTokenId>(&token.identifier).unwrap().key_id
+        keddah_wire::tokens::parse::<ContainerTokenId>(&token.identifier).unwrap().key_id
     };
     let first = signing_key(&bench.try_ask(id, &[tasks(1, 16)]).unwrap());
     bench.pass(50_000);

@@ -11,12 +11,12 @@ use std::collections::BTreeMap;
 
 use super::records::Write;
 use super::{Cluster, Launch};
-use crate::config::Config;
-use crate::model::*;
-use crate::rm::acl::Principal;
-use crate::rm::hosts::Location;
-use crate::rm::settings::{Policy, load_queues};
-use crate::wire::RpcResult;
+use crate::acl::Principal;
+use crate::hosts::Location;
+use crate::settings::{Policy, load_queues};
+use keddah_config::Config;
+use keddah_model::*;
+use keddah_wire::RpcResult;
 
 const HOUR: Millis = 3_600_000;
 

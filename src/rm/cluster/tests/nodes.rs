@@ -1,7 +1,7 @@
 //! Nodes that fail, drain or are ruled out.
 
 use super::*;
-use crate::rm::hosts::HostLists;
+use crate::hosts::HostLists;
 
 fn lists(key: &str, text: &str) -> HostLists {
     let file = tempfile::NamedTempFile::new().unwrap();

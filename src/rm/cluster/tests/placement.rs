@@ -141,7 +141,7 @@ fn a_container_grows_when_its_node_has_room_and_shrinks_at_once() {
     let updated = update(second, 0, UpdateKind::Decrease, 1024).updated;
     let signed = updated.iter().map(|it| {
         let token: ContainerTokenId =
-            crate::wire::tokens::parse(&it.container.token.as_ref().unwrap().identifier).unwrap();
+            keddah_wire::tokens::parse(&it.container.token.as_ref().unwrap().identifier).unwrap();
         (token.container, token.version, token.resource.memory_mb)
     });
     assert_eq!(Vec::from_iter(signed), [(first, 1, 3072), (second, 1, 1024)]);

@@ -1,7 +1,7 @@
 //! The queue files, reloading, and who may do what.
 
 use super::*;
-use crate::wire::ErrorClass;
+use keddah_wire::ErrorClass;
 
 fn fair_config(allocations: &str) -> (tempfile::TempDir, Config) {
     let directory = tempfile::tempdir().unwrap();

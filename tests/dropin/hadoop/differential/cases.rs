@@ -3,8 +3,8 @@
 use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
 
-use keddah::internals::model::ResourceKind::{Archive, File, Pattern};
-use keddah::internals::model::*;
+use keddah_model::ResourceKind::{Archive, File, Pattern};
+use keddah_model::*;
 use keddah_test_support::{RunToEnd, Scratch};
 
 pub struct Case {

@@ -8,7 +8,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::PathBuf;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
-use keddah::internals::model::{Container, ExitCode};
+use keddah_model::{Container, ExitCode};
 use keddah_test_support::hadoop::{Site, StockNm, StockRm, hadoop_version};
 use keddah_test_support::{Scratch, User, wait_until};
 

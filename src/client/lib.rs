@@ -1,0 +1,18 @@
+//! Submits and watches applications, reads their logs, and is the built-in AM.
+#![forbid(unsafe_code)]
+
+mod cluster;
+mod files;
+pub mod http;
+mod job;
+mod ledger;
+mod logs;
+mod master;
+mod shell;
+mod tasks;
+
+pub use cluster::{Cluster, Watcher};
+pub use files::{JobFile, Transfer};
+pub use job::{Job, Program};
+pub use logs::{LogError, LogPiece, NodeClient, last_lines};
+pub use master::run_master;

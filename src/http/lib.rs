@@ -1,0 +1,9 @@
+//! What the web ports of both daemons share: the server, its errors and the layout of pages.
+#![forbid(unsafe_code)]
+
+pub mod page;
+mod problem;
+mod server;
+
+pub use problem::{Answer, Problem};
+pub use server::{RELAYED, header_text, metrics_response, serve};

@@ -1,0 +1,78 @@
+//! YARN's vocabulary as plain values.
+#![forbid(unsafe_code)]
+
+/// An enum that is shown, parsed and stored under Hadoop's names. The first variant is the default.
+macro_rules! hadoop_enum {
+    ($name:ident { $first:ident = $first_text:literal $(, $variant:ident = $text:literal)* $(,)? }) => {
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(serde::Serialize, serde::Deserialize)]
+        pub enum $name {
+            #[default]
+            #[serde(rename = $first_text)]
+            $first,
+            $(#[serde(rename = $text)] $variant,)*
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+                f.pad(match self { Self::$first => $first_text, $(Self::$variant => $text,)* })
+            }
+        }
+
+        impl std::str::FromStr for $name {
+            type Err = String;
+
+            fn from_str(text: &str) -> Result<Self, String> {
+                match text.to_ascii_uppercase().as_str() {
+                    $first_text => Ok(Self::$first),
+                    $($text => Ok(Self::$variant),)*
+                    _ => Err(format!("{text:?} is not one of {}", concat!($first_text $(, ", ", $text)*))),
+                }
+            }
+        }
+    };
+}
+
+mod aggregation;
+mod allocate;
+mod amendment;
+mod application;
+mod cache;
+mod clock;
+mod cluster;
+mod container;
+mod exit_status;
+mod heartbeat;
+mod ids;
+mod launch;
+mod resource;
+mod secrets;
+mod size;
+mod staging;
+mod summary;
+mod time;
+mod token;
+mod user_token;
+mod verdict;
+
+pub use aggregation::*;
+pub use allocate::*;
+pub use amendment::*;
+pub use application::*;
+pub use cache::*;
+pub use clock::*;
+pub use cluster::*;
+pub use container::*;
+pub use exit_status::*;
+pub use heartbeat::*;
+pub use ids::*;
+pub use launch::*;
+pub use resource::*;
+pub use secrets::*;
+pub use size::*;
+pub use staging::*;
+pub use summary::*;
+pub use time::*;
+pub use token::*;
+pub use user_token::*;
+pub use verdict::*;

@@ -1,0 +1,82 @@
+use std::path::PathBuf;
+
+use serde::Serialize;
+use tokio::sync::watch;
+
+use keddah_model::*;
+
+/// What the node shows of itself. Methods must not block.
+pub trait NodeView: Send + Sync + 'static {
+    fn info(&self) -> NodeInfo;
+
+    /// Live containers, and finished ones for as long as their logs are on this node.
+    fn containers(&self) -> Vec<NodeContainer>;
+
+    fn container(&self, id: ContainerId) -> Option<NodeContainer>;
+
+    /// Oldest first, and thinned out to some hundreds.
+    fn samples(&self, id: ContainerId) -> Vec<Sample>;
+
+    /// Changes whenever a container is accepted, starts or ends.
+    fn changes(&self) -> watch::Receiver<()>;
+
+    /// The NM keys that are in force, current and previous.
+    fn log_token_keys(&self) -> Vec<MasterKey>;
+
+    /// Whether anyone who reaches the port may read everything, as on a stock node.
+    fn trusts_network(&self) -> bool;
+
+    fn cache_entries(&self) -> Vec<CacheEntry>;
+
+    /// In the OpenMetrics text format.
+    fn metrics(&self) -> String;
+}
+
+#[derive(Clone, Debug)]
+pub struct NodeInfo {
+    pub id: NodeId,
+    /// `host:port`
+    pub http_address: String,
+    pub started_at: Millis,
+    pub capacity: Resource,
+    pub health: NodeHealth,
+    pub pmem_checked: bool,
+    pub vmem_checked: bool,
+    pub vmem_ratio: f64,
+    /// Such as "cgroup v2" or "polling".
+    pub enforcement: String,
+    pub isolation_profile: String,
+}
+
+#[derive(Clone, Debug)]
+pub struct NodeContainer {
+    pub status: ContainerStatus,
+    /// Hadoop's name for the step that it is at: LOCALIZING, SCHEDULED, RUNNING, KILLING, DONE.
+    pub phase: &'static str,
+    /// Who submitted it.
+    pub user: String,
+    pub view_acl: Option<String>,
+    pub usage: ContainerUsage,
+    pub accepted_at: Millis,
+    /// When its process started.
+    pub started_at: Option<Millis>,
+    pub finished_at: Option<Millis>,
+    /// `<log dir>/<application>/<container>`, once chosen. It need not exist yet.
+    pub log_dir: Option<PathBuf>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Sample {
+    pub at: Millis,
+    pub memory_bytes: u64,
+    /// Since the container started.
+    pub cpu_seconds: f64,
+}
+
+impl Sample {
+    /// The cores in use on average between the two.
+    pub fn cores_since(&self, earlier: &Self) -> f64 {
+        ((self.cpu_seconds - earlier.cpu_seconds) * 1000.0 / (self.at - earlier.at).max(1) as f64)
+            .max(0.0)
+    }
+}

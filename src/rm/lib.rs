@@ -1,0 +1,240 @@
+//! The ResourceManager: a pure core in `cluster` and `scheduler`, and what connects it to the world.
+#![forbid(unsafe_code)]
+
+mod access;
+mod acl;
+mod amount;
+mod audit;
+mod cluster;
+mod driver;
+#[cfg(any(test, fuzzing))]
+pub mod fuzz;
+mod hosts;
+mod journal;
+mod metrics;
+mod scheduler;
+mod service;
+mod settings;
+mod signing;
+mod staging;
+mod web;
+
+use std::net::SocketAddr;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::Path;
+use std::sync::{Arc, Mutex};
+
+use anyhow::Context;
+use tokio::net::{TcpListener, TcpSocket};
+use tokio::sync::Semaphore;
+use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
+
+use access::Access;
+use audit::Audit;
+use cluster::Cluster;
+use driver::Driver;
+use hosts::Topology;
+use journal::Journal;
+use keddah_config::keys::addresses::RM_BIND_HOST;
+use keddah_config::keys::rm::*;
+use keddah_config::{Config, HostPort, RmPort};
+use keddah_model::{Decommission, now_millis};
+use keddah_wire::{ClusterSecret, Server, Service};
+use service::{ClientGate, Manager, MasterGate, NodeGate, Surroundings};
+use settings::{Policy, load_queues};
+use staging::{Limits, Staging};
+
+/// Every node connects at once after a restart.
+const BACKLOG: u32 = 4096;
+const ALLOCATIONS_AT_ONCE: usize = 128;
+
+pub struct ResourceManager {
+    manager: Arc<Manager>,
+    addresses: Vec<(&'static str, SocketAddr)>,
+    shutdown: CancellationToken,
+    tasks: JoinSet<()>,
+}
+
+/// Whether the queues that `config` describes can be used. Runs no script, as [`check`] may.
+pub fn check_queues(config: &Config) -> anyhow::Result<()> {
+    Ok(load_queues(config).map(drop)?)
+}
+
+fn make_private_directory(path: &Path) -> std::io::Result<()> {
+    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+async fn listen(key: &str, address: &HostPort) -> anyhow::Result<TcpListener> {
+    let bind = async {
+        let candidates = tokio::net::lookup_host((address.host.as_str(), address.port)).await?;
+        // Java prefers IPv4 where a name has both.
+        let address = candidates
+            .min_by_key(SocketAddr::is_ipv6)
+            .ok_or(std::io::ErrorKind::AddrNotAvailable)?;
+        let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
+        socket.set_reuseaddr(true)?;
+        socket.bind(address)?;
+        socket.listen(BACKLOG)
+    };
+    bind.await.with_context(|| format!("cannot listen on {address} ({key})"))
+}
+
+/// `None` if the port was not asked for and is taken: all but `yarn rmadmin` work without it.
+async fn listen_for_admins(config: &Config) -> anyhow::Result<Option<TcpListener>> {
+    let (mut address, client) =
+        (config.get(&ADMIN_ADDRESS)?, config.rm_bind_address(RmPort::Client)?);
+    address.host = config.get(&RM_BIND_HOST)?.unwrap_or(address.host);
+    if config.is_set(&ADMIN_ADDRESS) {
+        return listen(ADMIN_ADDRESS.name(), &address).await.map(Some);
+    }
+    let listener =
+        listen(ADMIN_ADDRESS.name(), if client.port == 0 { &client } else { &address }).await;
+    Ok(listener.inspect_err(|error| tracing::warn!("{error:#}; `yarn rmadmin` will not work")).ok())
+}
+
+/// Finds what is wrong with the queues and the other settings, without starting anything.
+pub fn check(config: &Config) -> anyhow::Result<()> {
+    Policy::load(config)?;
+    load_queues(config)?;
+    Topology::load(config)?;
+    Ok(())
+}
+
+fn open_manager(
+    config: &Config,
+    policy: Policy,
+    shutdown: &CancellationToken,
+) -> anyhow::Result<Manager> {
+    let (tree, access, topology) =
+        (load_queues(config)?, Access::load(config)?, Topology::load(config)?);
+    let secret = config.get(&SECRET_FILE)?.map(|path| ClusterSecret::read(&path)).transpose();
+    let secret = secret.map_err(|problem| config.invalid(&SECRET_FILE, problem))?;
+    if access.trusts_network {
+        tracing::warn!(
+            "{TRUST_NETWORK} is on: whoever can reach a port can run commands as any user and receive the signing keys"
+        );
+    }
+    let state_dir = config.get(&STATE_DIR)?;
+    let in_state_dir = |name| state_dir.as_ref().map(|directory| directory.join(name));
+    let (journal, saved) = state_dir.as_deref().map(Journal::open).transpose()?.unzip();
+    let cluster = Cluster::start(policy, tree, saved.unwrap_or_default(), now_millis())
+        .map_err(anyhow::Error::msg)?;
+    let limits =
+        Limits { total: config.get(&STAGING_LIMIT)?, per_user: config.get(&STAGING_USER_LIMIT)? };
+    let (directory, active) = (
+        config.get(&STAGING_DIR)?.or(in_state_dir("staging")),
+        Vec::from_iter(cluster.active_applications()),
+    );
+    let staging = Staging::open(directory, limits, &active, now_millis())
+        .with_context(|| format!("cannot open the staging store ({STAGING_DIR})"))?;
+    let audit = Audit::open(config.get(&AUDIT_LOG)?.or(in_state_dir("audit.log")));
+    Ok(Manager {
+        driver: Driver::new(cluster, journal, shutdown.clone()),
+        staging: Arc::new(staging),
+        audit: audit.with_context(|| format!("cannot write the audit log ({AUDIT_LOG})"))?,
+        allocations: Semaphore::new(ALLOCATIONS_AT_ONCE),
+        secret,
+        surroundings: Mutex::new(Arc::new(Surroundings {
+            config: config.clone(),
+            access,
+            topology,
+        })),
+    })
+}
+
+impl ResourceManager {
+    /// Binds the ports, takes up the stored state and serves until it is stopped or dropped.
+    pub async fn start(config: &Config) -> anyhow::Result<Self> {
+        let (mut policy, mut addresses) = (Policy::load(config)?, Vec::new());
+        let mut bind = async |port: RmPort| {
+            let listener = listen(port.key(), &config.rm_bind_address(port)?).await?;
+            addresses.push((port.key(), listener.local_addr()?));
+            anyhow::Ok(listener)
+        };
+        let (clients, masters) = (bind(RmPort::Client).await?, bind(RmPort::Scheduler).await?);
+        let (nodes, web) = (bind(RmPort::Tracker).await?, bind(RmPort::Web).await?);
+        let admins = listen_for_admins(config).await?;
+        if let Some(listener) = &admins {
+            addresses.push((ADMIN_ADDRESS.name(), listener.local_addr()?));
+        }
+        let web_host = config.rm_addresses(RmPort::Web)?.swap_remove(0).host;
+        policy.web_address =
+            HostPort { host: web_host.clone(), port: web.local_addr()?.port() }.to_string();
+
+        let shutdown = CancellationToken::new();
+        let manager = Arc::new(open_manager(config, policy, &shutdown)?);
+        manager.driver.call(|_| Ok(())).await?;
+        let mut tasks = JoinSet::new();
+        let gate = Arc::new(ClientGate(manager.clone()));
+        let client_server = Server::new(gate.clone())
+            .with(Service::client(manager.clone()))
+            .with(Service::client_extension(manager.clone()))
+            .with(Service::user_tokens(manager.clone()));
+        let master_server = Server::new(Arc::new(MasterGate(manager.clone())))
+            .with(Service::master(manager.clone()))
+            .with(Service::master_extension(manager.clone()));
+        let node_server = Server::new(Arc::new(NodeGate(manager.clone())))
+            .with(Service::resource_tracker(manager.clone()))
+            .with(Service::node_extension(manager.clone()));
+        let admin_server = admins.map(|listener| {
+            (Server::new(gate.clone()).with(Service::admin(manager.clone())), listener)
+        });
+        for (server, listener) in
+            [(client_server, clients), (master_server, masters), (node_server, nodes)]
+                .into_iter()
+                .chain(admin_server)
+        {
+            tasks.spawn(server.serve(listener, shutdown.clone()));
+        }
+        let measured = manager.clone();
+        let metrics = Arc::new(move || {
+            let (overview, counters) =
+                measured.driver.peek(|cluster| (cluster.overview(), cluster.counters().clone()));
+            metrics::render(&overview, &counters, measured.staging.bytes())
+        });
+        tasks.spawn(crate::web::serve(
+            web,
+            web_host,
+            config.get(&keddah_config::keys::client::PAGE_PROXY_PORT)?,
+            manager.clone(),
+            gate,
+            metrics,
+            shutdown.clone(),
+        ));
+        tasks.spawn(manager.driver.clone().keep_time());
+        Ok(Self { manager, addresses, shutdown, tasks })
+    }
+
+    /// The key and the bound address of each port.
+    pub fn addresses(&self) -> &[(&'static str, SocketAddr)] {
+        &self.addresses
+    }
+
+    /// Applies all that can change without a restart, or else nothing. Excluded nodes are drained.
+    pub fn reload(&self, config: &Config) -> anyhow::Result<()> {
+        let lists = self.manager.reconfigure(config)?;
+        self.manager
+            .driver
+            .step(|cluster| cluster.apply_host_lists(lists, Decommission::Graceful, None));
+        Ok(())
+    }
+
+    /// Returns only if the core is not stuck.
+    pub fn prove_alive(&self) {
+        self.manager.driver.step(|_| ());
+    }
+
+    /// Containers go on running, and a later run with the same state takes them up.
+    pub async fn stop(mut self) {
+        self.shutdown.cancel();
+        self.tasks.shutdown().await;
+        self.manager.driver.close().await;
+    }
+}
+
+impl Drop for ResourceManager {
+    fn drop(&mut self) {
+        self.shutdown.cancel();
+    }
+}

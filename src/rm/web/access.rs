@@ -1,0 +1,80 @@
+//! Finds out who makes a request, by the rules of the RPC port.
+//!
+//! Browsers sign in with HTTP Basic and not with a cookie, which they would also send to an
+//! application's own page on another port of the same host.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use axum::extract::{Query, Request, State};
+use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use subtle::ConstantTimeEq;
+
+use keddah_http::Problem;
+use keddah_http::header_text;
+use keddah_wire::{Authenticator, Caller, ErrorClass, Peer, Proof, RpcResult, tokens};
+
+/// Hadoop's name for a caller who gives none.
+const ANONYMOUS: &str = "dr.who";
+
+/// Puts the [`Caller`] in the request's extensions.
+pub async fn authenticate(
+    State(policy): State<Arc<dyn Authenticator>>,
+    axum::Extension(peer): axum::Extension<Peer>,
+    Query(mut query): Query<HashMap<String, String>>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let caller = match offered_token(request.headers()) {
+        Some(text) => by_token(&*policy, peer, &text),
+        None => by_name(&*policy, peer, query.remove("user.name")),
+    };
+    match caller {
+        Ok(caller) => {
+            request.extensions_mut().insert(caller);
+            next.run(request).await
+        }
+        Err(error) => {
+            let advice = "To sign in, give a token from `keddah token issue` as the password, \
+                          with any user name, or as `Authorization: Bearer TOKEN`.";
+            let problem = Problem::new(StatusCode::UNAUTHORIZED, format!("{error}\n{advice}"));
+            let challenge =
+                HeaderValue::from_static(r#"Basic realm="keddah: the password is a token""#);
+            ([(header::WWW_AUTHENTICATE, challenge)], problem).into_response()
+        }
+    }
+}
+
+fn offered_token(headers: &HeaderMap) -> Option<String> {
+    let hadoops = ["x-hadoop-delegation-token", "hadoop-yarn-rm-delegation-token"];
+    if let Some(token) = hadoops.iter().find_map(|name| header_text(headers, name)) {
+        return Some(token.to_owned());
+    }
+    let (scheme, value) = header_text(headers, "authorization")?.split_once(' ')?;
+    if !scheme.eq_ignore_ascii_case("basic") {
+        return Some(value.to_owned());
+    }
+    let pair = String::from_utf8(BASE64_STANDARD.decode(value).ok()?).ok()?;
+    Some(pair.split_once(':')?.1.to_owned())
+}
+
+fn by_token(policy: &dyn Authenticator, peer: Peer, text: &str) -> RpcResult<Caller> {
+    let invalid = || ErrorClass::InvalidToken.with("this is not a valid token");
+    let token = tokens::from_text(text).ok_or_else(invalid)?;
+    let bearer = policy.token_bearer(&token.identifier)?;
+    let is_genuine: bool = bearer.password.ct_eq(&token.password).into();
+    is_genuine
+        .then_some(Caller { user: bearer.user, proof: bearer.proof, peer })
+        .ok_or_else(invalid)
+}
+
+fn by_name(policy: &dyn Authenticator, peer: Peer, claimed: Option<String>) -> RpcResult<Caller> {
+    policy.allow_simple(&peer)?;
+    let own = peer.local.as_ref().map_or(ANONYMOUS, |user| &user.name);
+    let user = claimed.filter(|name| !name.is_empty()).unwrap_or_else(|| own.to_owned());
+    policy.allow_claim(&peer, &user)?;
+    Ok(Caller { user, proof: Proof::Simple, peer })
+}

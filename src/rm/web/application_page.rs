@@ -1,0 +1,143 @@
+use std::sync::Arc;
+
+use axum::Extension;
+use axum::extract::{Path, Query, State};
+
+use super::Manager;
+use super::pages::{Selection, page};
+use keddah_http::Answer;
+use keddah_http::page::{Block, Cell, Link, Page};
+use keddah_model::*;
+use keddah_wire::Caller;
+
+pub async fn show(
+    State(rm): State<Arc<impl Manager>>,
+    Extension(caller): Extension<Caller>,
+    Path(id): Path<String>,
+    Query(selection): Query<Selection>,
+) -> Answer<Page> {
+    let application =
+        rm.watch(&caller, Watch { application: id.parse()?, seen_version: None }).await?;
+    let report = &application.report;
+    let mut page = page(&caller, "Applications", shorten(&report.name, 200));
+    page.badge = Some(Cell::state(report.standing()));
+
+    let verdict = Verdict::of(&application);
+    if verdict.layer.is_some() {
+        let blamed =
+            application.containers.iter().find(|it| Some(it.report.id) == verdict.container);
+        let link = blamed.map(|container| {
+            Link::new("See its charts and logs.", container_url(&application, container))
+        });
+        page.add("Why", Block::Verdict(verdict.clone(), link));
+    }
+    page.add_half("Application", facts(report));
+    let step = |event: TimelineEvent| {
+        (format!("+{}", human_duration(event.at - report.started_at)), Cell::Text(event.text))
+    };
+    page.add_half("Timeline", Block::facts(application.full_timeline().into_iter().map(step)));
+    page.add("Containers", containers(&application, selection.page));
+    let advice = size_advice(&application.containers);
+    if !advice.is_empty() {
+        page.add("", Block::Text(advice.join("\n")));
+    }
+    page.add(
+        "Attempts",
+        Block::table(
+            &["Attempt", "State", "Started", "Time", "Diagnostics"],
+            application.attempts.iter().map(attempt_row),
+        ),
+    );
+    match application.launch.tasks() {
+        Some(tasks) => page.add("What each task runs", launch(&tasks)),
+        None if report.unmanaged => {}
+        None => page.add("What the ApplicationMaster runs", launch(&application.launch)),
+    }
+    let said = report.diagnostics.trim();
+    if !said.is_empty() && said != verdict.cause {
+        page.add("Diagnostics", Block::Code(said.to_owned()));
+    }
+    Ok(page)
+}
+
+/// Hadoop's log link, which on one of our nodes leads to the container's page.
+fn container_url(application: &ApplicationDetail, container: &ContainerDetail) -> String {
+    let token = application.log_token.as_ref().map(|token| format!("?token={token}"));
+    format!("{}{}", container.report.log_url, token.unwrap_or_default())
+}
+
+fn facts(report: &ApplicationReport) -> Block {
+    let has_page = !["", "N/A"].contains(&report.original_tracking_url.as_str());
+    let own_page = if has_page {
+        Cell::link("Open", format!("/proxy/{}/", report.id))
+    } else {
+        Cell::text("")
+    };
+    let holds = format!("{} in {} containers", report.usage.used, report.usage.containers);
+    let aggregation =
+        Some(report.log_aggregation).filter(|status| *status != LogAggregationStatus::Disabled);
+    Block::facts([
+        ("Id", Cell::text(report.id)),
+        ("User", Cell::text(&report.user)),
+        ("Queue", Cell::text(&report.queue)),
+        ("Type", Cell::text(&report.application_type)),
+        ("Tags", Cell::Text(report.tags.join(", "))),
+        ("Started", Cell::Text(local_time(report.started_at))),
+        ("Time", Cell::Text(human_duration(elapsed(report.started_at, report.finished_at)))),
+        ("Holds", Cell::Text(if report.state.is_final() { String::new() } else { holds })),
+        ("Log aggregation", aggregation.map_or(Cell::text(""), Cell::state)),
+        ("Its own page", own_page),
+    ])
+}
+
+/// Failed ones first.
+fn containers(application: &ApplicationDetail, page: usize) -> Block {
+    let mut containers: Vec<_> = application.containers.iter().collect();
+    containers.sort_by_key(|container| (!container.has_failed(), container.report.id));
+    let row =
+        |container: &&ContainerDetail| {
+            let ContainerDetail { report, usage, is_master, .. } = container;
+            vec![
+                Cell::link(report.id, container_url(application, container)),
+                Cell::text(if *is_master { "AM" } else { "task" }),
+                Cell::outcome(report.state, "RUNNING", report.exit_code),
+                Cell::text(&report.node),
+                Cell::memory(usage.peak_memory_bytes, report.resource.memory_bytes()),
+                Cell::Figure(usage.cpu_seconds.map_or("–".to_owned(), |seconds| {
+                    human_duration((seconds * 1000.0) as Millis)
+                })),
+                Cell::Figure(human_duration(elapsed(report.created_at, report.finished_at))),
+            ]
+        };
+    Block::paged(
+        &["Container", "Role", "State", "Node", "Peak memory", "CPU", "Time"],
+        &containers,
+        page,
+        "",
+        row,
+    )
+}
+
+fn attempt_row(attempt: &AttemptReport) -> Vec<Cell> {
+    vec![
+        Cell::figure(attempt.id.attempt),
+        Cell::state(attempt.state),
+        Cell::Figure(local_time(attempt.started_at)),
+        Cell::Figure(human_duration(elapsed(attempt.started_at, attempt.finished_at))),
+        Cell::Text(shorten(&attempt.diagnostics, 300)),
+    ]
+}
+
+fn launch(launch: &LaunchSummary) -> Block {
+    let variables = launch
+        .environment
+        .iter()
+        .map(|(name, value)| ("Variable", Cell::Code(format!("{name}={value}"))));
+    let files = launch
+        .resources
+        .iter()
+        .map(|(link, source)| ("File", Cell::Code(format!("{link} from {source}"))));
+    Block::facts(
+        [("Command", Cell::Code(launch.command.clone()))].into_iter().chain(variables).chain(files),
+    )
+}

@@ -1,0 +1,65 @@
+//! The ResourceManager's HTTP port. It makes the same calls as an RPC client, as the same caller.
+
+mod access;
+mod application_page;
+mod json;
+mod pages;
+mod proxy;
+mod rest;
+mod submission;
+
+use std::sync::Arc;
+
+use axum::routing::get;
+use axum::{Extension, Router};
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use keddah_wire::{Authenticator, ClientExtension, ClientProtocol};
+
+trait Manager: ClientProtocol + ClientExtension {}
+
+impl<T: ClientProtocol + ClientExtension> Manager for T {}
+
+/// `host` is the name that the ResourceManager goes by. `metrics` gives OpenMetrics text.
+pub async fn serve(
+    listener: TcpListener,
+    host: String,
+    proxy_port: u16,
+    manager: Arc<impl ClientProtocol + ClientExtension>,
+    policy: Arc<dyn Authenticator>,
+    metrics: Arc<dyn Fn() -> String + Send + Sync>,
+    shutdown: CancellationToken,
+) {
+    let mut router = Router::new().merge(rest::routes()).merge(pages::routes());
+    match bind_beside(&listener, proxy_port).await {
+        Ok((second, proxy)) => {
+            router =
+                router.route("/proxy/{*rest}", get(proxy::admit).layer(Extension(proxy.clone())));
+            tokio::spawn(keddah_http::serve(
+                proxy.routes(),
+                second,
+                host.clone(),
+                shutdown.clone(),
+            ));
+        }
+        Err(error) => {
+            tracing::error!("tracking URLs will not work: cannot open port {proxy_port}: {error}")
+        }
+    }
+    let router = router
+        .route_layer(axum::middleware::from_fn_with_state(policy, access::authenticate))
+        .route("/metrics", get(async move || keddah_http::metrics_response(metrics())))
+        .with_state(manager);
+    keddah_http::serve(router, listener, host, shutdown).await;
+}
+
+async fn bind_beside(
+    main: &TcpListener,
+    port: u16,
+) -> std::io::Result<(TcpListener, Arc<proxy::Proxy>)> {
+    let main = main.local_addr()?;
+    let second = TcpListener::bind((main.ip(), port)).await?;
+    let proxy = proxy::Proxy::new(second.local_addr()?.port(), main);
+    Ok((second, proxy))
+}

@@ -1,0 +1,138 @@
+//! The one way to open a file that belongs to a job.
+//!
+//! The node can read more than a job can, so a job must not be able to lead it to anything else.
+
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::MetadataExt;
+use std::path::Path;
+
+use keddah_model::Millis;
+use rustix::fs::{Dir, Mode, OFlags, ResolveFlags};
+use rustix::io::Errno;
+
+const MAX_LISTED_FILES: usize = 1000;
+
+/// What is refused beneath it fails with [`ErrorKind::PermissionDenied`], and says why.
+pub struct JobDirectory {
+    directory: File,
+    owner: u32,
+}
+
+pub struct JobFile {
+    pub name: String,
+    pub size: u64,
+    pub modified_at: Millis,
+}
+
+impl JobDirectory {
+    /// `disk` is the admin's, and may be reached through links. Whoever owns `path` in it is the job.
+    pub fn open(disk: &Path, path: impl AsRef<Path>) -> io::Result<Self> {
+        let disk = rustix::fs::open(disk, OFlags::PATH | OFlags::CLOEXEC, Mode::empty())?;
+        let directory =
+            open_beneath(&disk.into(), path.as_ref(), OFlags::PATH | OFlags::DIRECTORY)?;
+        Ok(Self { owner: directory.metadata()?.uid(), directory })
+    }
+
+    /// `path` is `<log dir>/<application>/<container>`.
+    pub fn of_logs(path: &Path) -> io::Result<Self> {
+        fn split(path: &Path) -> io::Result<(&Path, &Path)> {
+            Ok(path.parent().zip(path.file_name().map(Path::new)).ok_or(ErrorKind::NotFound)?)
+        }
+        let (application, container) = split(path)?;
+        let (disk, application) = split(application)?;
+        let application = Self::open(disk, application)?;
+        let directory = application.open_own(container, OFlags::RDONLY | OFlags::DIRECTORY)?;
+        Ok(Self { directory, ..application })
+    }
+
+    /// Opens an ordinary file of the job's for reading.
+    pub fn file(&self, path: impl AsRef<Path>) -> io::Result<File> {
+        // Without NONBLOCK, opening a FIFO would wait for a writer.
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY;
+        let file = self.open_own(path.as_ref(), flags)?;
+        if file.metadata()?.is_file() { Ok(file) } else { Err(refused(NOT_ORDINARY)) }
+    }
+
+    /// The files directly in it, in name order, without those that [`Self::file`] refuses.
+    pub fn list(&self) -> io::Result<Vec<JobFile>> {
+        let listing = self.open_own(Path::new("."), OFlags::RDONLY | OFlags::DIRECTORY)?;
+        let describe = |entry: rustix::io::Result<rustix::fs::DirEntry>| {
+            let name = entry.ok()?.file_name().to_str().ok()?.to_owned();
+            JobFile::describe(&self.file(&name).ok()?, name).ok()
+        };
+        let mut files: Vec<_> =
+            Dir::new(listing)?.take(MAX_LISTED_FILES).filter_map(describe).collect();
+        files.sort_by(|one, other| one.name.cmp(&other.name));
+        Ok(files)
+    }
+
+    fn open_own(&self, path: &Path, flags: OFlags) -> io::Result<File> {
+        let opened = open_beneath(&self.directory, path, flags)?;
+        match opened.metadata()?.uid() == self.owner {
+            true => Ok(opened),
+            false => Err(refused("it does not belong to the job")),
+        }
+    }
+}
+
+impl JobFile {
+    pub fn describe(file: &File, name: String) -> io::Result<Self> {
+        let metadata = file.metadata()?;
+        Ok(Self { name, size: metadata.len(), modified_at: metadata.mtime().saturating_mul(1000) })
+    }
+}
+
+const NOT_ORDINARY: &str = "it is not an ordinary file";
+
+fn refused(why: &'static str) -> io::Error {
+    io::Error::new(ErrorKind::PermissionDenied, why)
+}
+
+fn open_beneath(directory: &File, path: &Path, flags: OFlags) -> io::Result<File> {
+    let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
+    match rustix::fs::openat2(directory, path, flags | OFlags::CLOEXEC, Mode::empty(), resolve) {
+        Ok(opened) => Ok(opened.into()),
+        Err(Errno::LOOP) => Err(refused("it is reached through a symbolic link")),
+        Err(Errno::XDEV) => Err(refused("it is outside the job's directory")),
+        Err(Errno::NXIO) => Err(refused(NOT_ORDINARY)),
+        Err(errno) => Err(errno.into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs;
+    use std::os::unix::fs::symlink;
+    use std::os::unix::net::UnixListener;
+
+    use rustix::fs::{CWD, mkfifoat};
+
+    use super::*;
+
+    #[test]
+    fn only_ordinary_files_that_lie_beneath_it_are_opened_or_listed() {
+        let disk = tempfile::tempdir().unwrap();
+        let (logs, secret) =
+            (disk.path().join("application/container"), disk.path().join("secret"));
+        fs::create_dir_all(logs.join("nested")).unwrap();
+        [&logs.join("stdout"), &secret].iter().for_each(|path| fs::write(path, "text").unwrap());
+        symlink(&secret, logs.join("link")).unwrap();
+        symlink(disk.path(), logs.join("disk")).unwrap();
+        mkfifoat(CWD, logs.join("fifo"), Mode::RWXU).unwrap();
+        UnixListener::bind(logs.join("socket")).unwrap();
+
+        let directory = JobDirectory::of_logs(&logs).unwrap();
+        assert_eq!(io::read_to_string(directory.file("stdout").unwrap()).unwrap(), "text");
+        let absolute = secret.to_str().unwrap();
+        for name in ["link", "disk/secret", "../../secret", absolute, "fifo", "socket", "nested"] {
+            let refusal = directory.file(name).unwrap_err();
+            assert_eq!(refusal.kind(), ErrorKind::PermissionDenied, "{name}");
+        }
+        let listed = directory.list().unwrap();
+        assert_eq!(Vec::from_iter(listed.iter().map(|it| (&*it.name, it.size))), [("stdout", 4)]);
+
+        symlink(&logs, disk.path().join("application/other")).unwrap();
+        assert!(JobDirectory::of_logs(&disk.path().join("application/other")).is_err());
+    }
+}

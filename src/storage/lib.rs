@@ -1,0 +1,28 @@
+//! File systems behind one blocking interface: `file:`, `http(s):`, `hdfs:` and `s3:`.
+//!
+//! A daemon builds a [`Source`] or [`Settings`] from its configuration and sends it to a worker,
+//! which does the reading and writing. The formats of the files that jobs leave are here too.
+#![forbid(unsafe_code)]
+
+mod blocking;
+mod destination;
+mod error;
+mod hdfs;
+mod http;
+mod job_directory;
+mod local;
+pub mod logs;
+pub mod map_output;
+mod policy;
+mod s3;
+mod settings;
+mod source;
+
+pub use destination::{Destination, digest_in_path, upload};
+pub use error::{Cause, StorageError};
+pub use job_directory::{JobDirectory, JobFile};
+pub use policy::Policy;
+pub use settings::Settings;
+pub use source::{Content, Reader, Source, Status, describe};
+
+pub type Result<T> = std::result::Result<T, StorageError>;

@@ -1,0 +1,23 @@
+//! Hadoop IPC, SASL, tokens and the protobuf form of the model.
+#![forbid(unsafe_code)]
+
+mod credentials;
+mod error;
+pub mod ipc;
+mod listen;
+mod peer;
+pub mod protobuf;
+mod protocols;
+mod schema;
+mod secret;
+pub mod shuffle;
+pub mod tokens;
+pub mod writable;
+
+pub use credentials::Credentials;
+pub use error::{ErrorClass, RpcError, RpcResult};
+pub use ipc::{Authenticator, Caller, Channel, Login, Proof, Server, Service, TokenBearer};
+pub use listen::accept_connections;
+pub use peer::{LocalUser, Peer};
+pub use protocols::*;
+pub use secret::{ClusterSecret, NodeLink};

@@ -2,6 +2,8 @@
 //! file with a format version.
 #![forbid(unsafe_code)]
 
+mod writer;
+
 use std::borrow::Borrow;
 use std::fs::{DirBuilder, OpenOptions};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
@@ -11,6 +13,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+pub use writer::{Progress, Writer};
 
 #[derive(Debug, thiserror::Error)]
 pub enum StoreError {
@@ -68,6 +71,15 @@ impl Change {
 
     pub fn truncate_before(position: i64) -> Self {
         Self(Action::Truncate { before: position })
+    }
+
+    /// Of two changes with one subject, the later makes the earlier needless.
+    fn subject(&self) -> (&'static str, String) {
+        match &self.0 {
+            Action::Put { kind, key, .. } | Action::Delete { kind, key } => (kind, key.clone()),
+            Action::Append { position, .. } => ("log page", position.to_string()),
+            Action::Truncate { .. } => ("log start", String::new()),
+        }
     }
 
     fn make(&self, connection: &Connection) -> rusqlite::Result<usize> {

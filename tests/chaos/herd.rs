@@ -133,13 +133,7 @@ impl Herd {
     }
 
     pub fn fill_or_free_disk(&self) {
-        let filler = self.scratch.join("disk2/filler");
-        if self.small_disk.is_some() && fs::remove_file(&filler).is_err() {
-            assert_eq!(
-                fs::write(filler, vec![0; 17 << 20]).unwrap_err().kind(),
-                std::io::ErrorKind::StorageFull
-            );
-        }
+        self.small_disk.iter().filter(|disk| !disk.free()).for_each(SmallDisk::fill);
     }
 
     fn leaks(&self, application: ApplicationId) -> Vec<String> {

@@ -1,12 +1,20 @@
+use std::fs;
+use std::io::{ErrorKind, Write};
 use std::path::{Path, PathBuf};
+use std::process::Command;
 
 use nix::mount::{MntFlags, MsFlags, mount, umount2};
 use nix::sched::{CloneFlags, unshare};
 
-use crate::{is_root, skip};
+use crate::{RunToEnd, is_root, skip};
+
+const FILLER: &str = "filler";
 
 /// A small file system that only this thread and its children see.
 pub struct SmallDisk(PathBuf);
+
+/// Every write to the disk waits, beyond the reach of any signal, until this is dropped.
+pub struct Frozen(PathBuf);
 
 impl SmallDisk {
     pub fn at(path: &Path, megabytes: u32) -> Option<Self> {
@@ -16,10 +24,50 @@ impl SmallDisk {
         }
         mount(None::<&str>, "/", None::<&str>, MsFlags::MS_REC | MsFlags::MS_PRIVATE, None::<&str>)
             .unwrap();
-        let options = format!("size={megabytes}m,mode=755");
-        mount(Some("tmpfs"), path, Some("tmpfs"), MsFlags::empty(), Some(options.as_str()))
-            .unwrap();
+        fs::create_dir_all(path).unwrap();
+        let image = tempfile::NamedTempFile::new().unwrap();
+        image.as_file().set_len(u64::from(megabytes) << 20).unwrap();
+        // No blocks are kept for root, so that it is full for every account at once.
+        let options = ["-q", "-m0", "-b4096", "-i4096", "-O^has_journal"];
+        Command::new("mkfs.ext4").args(options).arg(image.path()).run().expect_code(0);
+        if Command::new("mount").arg("-oloop").args([image.path(), path]).run().code != 0 {
+            skip("this host has no loop devices");
+            return None;
+        }
+        fs::remove_dir(path.join("lost+found")).unwrap();
         Some(Self(path.to_owned()))
+    }
+
+    pub fn fill(&self) {
+        let mut filler = fs::File::options().create(true).append(true).open(self.0.join(FILLER));
+        for size in [1 << 20, 4096] {
+            let block = vec![1; size];
+            while filler.as_mut().is_ok_and(|filler| filler.write_all(&block).is_ok()) {}
+            // Space that was only set aside comes free as the file is flushed.
+            rustix::fs::syncfs(fs::File::open(&self.0).unwrap()).ok();
+        }
+        let refusal = filler.and_then(|mut filler| {
+            loop {
+                filler.write_all(&[1; 4096])?
+            }
+        });
+        assert_eq!(refusal.map_err(|error| error.kind()), Err::<(), _>(ErrorKind::StorageFull));
+    }
+
+    /// False if it had not been filled.
+    pub fn free(&self) -> bool {
+        fs::remove_file(self.0.join(FILLER)).is_ok()
+    }
+
+    pub fn freeze(&self) -> Frozen {
+        Command::new("fsfreeze").arg("--freeze").arg(&self.0).run().expect_code(0);
+        Frozen(self.0.clone())
+    }
+}
+
+impl Drop for Frozen {
+    fn drop(&mut self) {
+        Command::new("fsfreeze").arg("--unfreeze").arg(&self.0).run().expect_code(0);
     }
 }
 

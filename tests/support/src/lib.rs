@@ -1,5 +1,6 @@
 //! Starts real keddah processes, and their peers, for the test stages.
 
+mod clock;
 mod cluster;
 mod disk;
 mod fake_node;
@@ -11,8 +12,9 @@ mod process;
 mod scratch;
 mod skip;
 
+pub use clock::WallClock;
 pub use cluster::Cluster;
-pub use disk::SmallDisk;
+pub use disk::{Frozen, SmallDisk};
 pub use fake_node::registration;
 pub use fake_rm::{FakeRm, Heard, RM_IDENTIFIER};
 pub use leaks::{cgroups_under, descendants, processes_in};

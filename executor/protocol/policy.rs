@@ -4,9 +4,10 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Enforcement, Profile};
+use crate::choices::{Enforcement, Profile};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
 pub struct Policy {
     /// The one account, besides root, that may send requests.
     pub node_uid: u32,
@@ -63,4 +64,22 @@ impl Default for Policy {
             extra_system_calls: Vec::new(),
         }
     }
+}
+
+/// The first frame on the standard input of an executor that its NodeManager starts.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Embedding {
+    pub policy: Policy,
+    pub on_hangup: Hangup,
+}
+
+/// What an embedded executor does when its standard input closes.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Hangup {
+    /// Leaves running containers for the next executor.
+    KeepContainers,
+    /// Ends every container, and then removes these directories.
+    EndContainers { remove: Vec<PathBuf> },
 }

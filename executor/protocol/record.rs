@@ -2,6 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
+use crate::failure::Failure;
+
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct ExitRecord {
     pub end: End,
@@ -12,6 +14,9 @@ pub struct ExitRecord {
     pub largest: Vec<Process>,
     /// What SIGKILL had not ended by the deadline.
     pub survivors: Vec<Process>,
+    /// What lies behind [`End::SetupFailed`]. Monitors of the first release give only its text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub failure: Option<Failure>,
 }
 
 impl From<End> for ExitRecord {
@@ -22,6 +27,7 @@ impl From<End> for ExitRecord {
             usage: Usage::default(),
             largest: Vec::new(),
             survivors: Vec::new(),
+            failure: None,
         }
     }
 }
@@ -31,7 +37,7 @@ impl From<End> for ExitRecord {
 pub enum End {
     Exited(i32),
     Signalled(i32),
-    /// A step of ours failed, and the job never ran.
+    /// A step of the launch failed, and the job never ran. The text is for the user.
     SetupFailed(String),
     /// Nobody saw the job end.
     Lost(String),

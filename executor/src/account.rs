@@ -6,9 +6,10 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use nix::unistd::{self, Gid, Uid, User};
 
-use keddah_executor_protocol::Policy;
+use crate::failure::refusal;
+use keddah_executor_protocol::{Fault, Policy};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Account {
     pub uid: Uid,
     pub gid: Gid,
@@ -41,19 +42,30 @@ impl Account {
             .with_context(|| format!("User {name} not found: add the account on this host"))?;
         let listed =
             |names: &[String]| names.iter().any(|listed| listed == name || *listed == user.name);
-        ensure!(!user.uid.is_root(), "Running as root is not allowed: submit as another user");
+        let fault = if policy.sole_user.is_some() { Fault::Node } else { Fault::Job };
+        let refuse = |text: String| refusal(fault, text);
+        ensure!(
+            !user.uid.is_root(),
+            refuse("Running as root is not allowed: submit as another user".into())
+        );
         ensure!(
             user.uid.as_raw() >= policy.min_uid || listed(&policy.allowed_system_users),
-            "Requested user {name} is not whitelisted and has id {},which is below the minimum allowed {}: \
-             see allowed.system.users and min.user.id",
-            user.uid,
-            policy.min_uid
+            refuse(format!(
+                "Requested user {name} is not whitelisted and has id {},which is below the minimum allowed {}: \
+                 see allowed.system.users and min.user.id",
+                user.uid, policy.min_uid
+            ))
         );
-        ensure!(!listed(&policy.banned_users), "Requested user {name} is banned by banned.users");
+        ensure!(
+            !listed(&policy.banned_users),
+            refuse(format!("Requested user {name} is banned by banned.users"))
+        );
         // Either would let a job read every other job's logs.
         ensure!(
             user.uid.as_raw() != policy.node_uid && user.gid.as_raw() != policy.node_gid,
-            "Requested user {name} has the NodeManager's own id or group, which cannot run containers"
+            refuse(format!(
+                "Requested user {name} has the NodeManager's own id or group, which cannot run containers"
+            ))
         );
         let mut groups = unistd::getgrouplist(&CString::new(name)?, user.gid)
             .with_context(|| format!("cannot list the groups of {name}"))?;

@@ -9,8 +9,10 @@ use nix::poll::PollTimeout;
 use nix::sched::CloneFlags;
 use nix::unistd;
 
-use crate::requests::Executor;
-use crate::{handover, sys};
+use crate::cgroup::Entrance;
+use crate::executor::Executor;
+use crate::handover::{self, Greeting};
+use crate::{requests, sys};
 use keddah_executor_protocol::{Reply, send};
 
 /// Long enough for the launch that took the last spare to be under way.
@@ -46,8 +48,8 @@ impl Spare {
     /// Forks anew if there is no spare, or if it has died.
     pub fn answer(&mut self, executor: &Executor, connection: &UnixStream) -> Result<()> {
         match std::mem::replace(self, Self::Wanted) {
-            Self::Ready(spare) if handover::give(&spare.0, connection).is_ok() => Ok(()),
-            _ => handover::give(Answerer::fork(executor)?.0, connection),
+            Self::Ready(spare) if spare.give(connection).is_ok() => Ok(()),
+            _ => Answerer::fork(executor)?.give(connection),
         }
     }
 }
@@ -56,15 +58,19 @@ impl Spare {
 pub struct Answerer(UnixStream);
 
 impl Answerer {
+    fn give(&self, connection: &UnixStream) -> Result<()> {
+        handover::give(&self.0, connection, Greeting::Plain)
+    }
+
     fn fork(executor: &Executor) -> Result<Self> {
         let (ours, theirs) = UnixStream::pair()?;
-        let entrance = executor.cgroups.supervisors.entrance()?;
+        let entrance = Entrance::to(&executor.cgroups.supervisors)?;
         let keep: Vec<_> = entrance.descriptors().chain([theirs.as_fd()]).collect();
         let serve = |born_inside| {
             let ready = entrance.enter(born_inside).and_then(|()| detach());
             match (handover::take(&theirs), ready) {
-                (Some(connection), Ok(())) => executor.serve(&connection),
-                (Some(connection), Err(error)) => {
+                (Some((connection, _)), Ok(())) => requests::serve(executor, &connection),
+                (Some((connection, _)), Err(error)) => {
                     let _ = send(&connection, &Reply::Refused(format!("{error:#}")));
                 }
                 (None, _) => {}

@@ -1,11 +1,14 @@
 //! Directories held as descriptors. No lookup here follows a link, whoever made it.
 
+use std::ffi::{CStr, CString};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, anyhow, ensure};
-use rustix::fs::{self, CWD, Gid, Mode, OFlags, ResolveFlags, Uid};
+use anyhow::{Context, Result, bail, ensure};
+use rustix::fs::{self, CWD, Dir, Gid, Mode, OFlags, ResolveFlags, Uid};
 use rustix::io::Errno;
+
+use crate::failure::{about, cannot};
 
 pub const READ_DIRECTORY: OFlags = OFlags::RDONLY.union(OFlags::DIRECTORY);
 
@@ -29,10 +32,20 @@ pub fn open_if_present(from: impl AsFd, path: &Path, flags: OFlags) -> Result<Op
         Ok(opened) => Ok(Some(opened)),
         Err(Errno::NOENT) => Ok(None),
         Err(Errno::LOOP) => {
-            Err(anyhow!("{} leads through a symbolic link: name the real path", path.display()))
+            let text =
+                format!("{} leads through a symbolic link: name the real path", path.display());
+            bail!(about(path, text))
         }
-        Err(errno) => Err(errno).with_context(|| format!("cannot open {}", path.display())),
+        Err(errno) => Err(errno).with_context(|| cannot("open", path)),
     }
+}
+
+pub fn entries(
+    directory: impl AsFd,
+) -> rustix::io::Result<impl Iterator<Item = rustix::io::Result<CString>>> {
+    let names =
+        Dir::read_from(directory)?.map(|entry| entry.map(|entry| entry.file_name().to_owned()));
+    Ok(names.filter(|name| !matches!(name.as_deref().map(CStr::to_bytes), Ok(b"." | b".."))))
 }
 
 pub struct Directory {
@@ -45,7 +58,7 @@ impl Directory {
     pub fn root(path: &Path, owner: u32) -> Result<Self> {
         let handle = open_if_present(CWD, path, READ_DIRECTORY)?;
         let handle = handle.with_context(|| {
-            format!("{} does not exist: create it for uid {owner}", path.display())
+            about(path, format!("{} does not exist: create it for uid {owner}", path.display()))
         })?;
         let directory = Self { handle, path: path.to_owned() };
         directory.ensure_owner(owner)?;
@@ -54,13 +67,15 @@ impl Directory {
 
     pub fn child(&self, name: impl AsRef<Path>) -> Result<Option<Self>> {
         let handle = open_if_present(&self.handle, name.as_ref(), READ_DIRECTORY);
-        let handle = handle.with_context(|| format!("in {}", self.path.display()))?;
+        let handle = handle.with_context(|| {
+            about(&self.path.join(&name), format!("in {}", self.path.display()))
+        })?;
         Ok(handle.map(|handle| Self { handle, path: self.path.join(name) }))
     }
 
     /// Makes `name` for an owner, or checks that it is theirs. Never takes over what someone else made.
     pub fn make_child(&self, name: &str, (uid, gid): (u32, u32), mode: u32) -> Result<Self> {
-        let failed = || format!("cannot make {}", self.path.join(name).display());
+        let failed = || cannot("make", &self.path.join(name));
         let own_uid = rustix::process::geteuid();
         // Root's directories with no permissions are half made, by us, by a twin at work or before a crash.
         let unfinished = if own_uid.is_root() { Mode::empty() } else { Mode::RWXU };
@@ -85,15 +100,20 @@ impl Directory {
         let owner = fs::fstat(&self.handle)?.st_uid;
         ensure!(
             owner == expected,
-            "{} belongs to uid {owner}, not to uid {expected}: remove it or change its owner",
-            self.path.display()
+            about(
+                &self.path,
+                format!(
+                    "{} belongs to uid {owner}, not to uid {expected}: remove it or change its owner",
+                    self.path.display()
+                )
+            )
         );
         Ok(())
     }
 
     /// The entries whose names are valid as a `T`.
     pub fn names<T: TryFrom<String>>(&self) -> Result<Vec<T>> {
-        let names = crate::tree::entries(&self.handle)?.filter_map(Result::ok);
+        let names = entries(&self.handle)?.filter_map(Result::ok);
         Ok(names.filter_map(|name| T::try_from(name.into_string().ok()?).ok()).collect())
     }
 }

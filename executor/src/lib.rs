@@ -4,17 +4,25 @@
 //! derives every path and account from its own policy. This library only backs keddah's binaries.
 
 mod account;
+mod acquired;
 mod answerer;
 mod cgroup;
 mod directories;
+mod executor;
+mod failure;
 mod handover;
+mod launch;
 mod layout;
+mod ledger;
 mod monitor;
+mod plan;
 mod policy_file;
 mod processes;
+mod removal;
 mod requests;
 mod sandbox;
 mod server;
+mod slot;
 mod state;
 #[allow(unsafe_code, reason = "the one home of system calls that have no safe wrapper")]
 mod sys;

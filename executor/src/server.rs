@@ -19,15 +19,17 @@ use crate::account::is_privileged;
 use crate::answerer::Spare;
 use crate::cgroup::Subtree;
 use crate::directories::{READ_DIRECTORY, open_if_present};
+use crate::executor::Executor;
+use crate::handover::Greeting;
+use crate::launch;
 use crate::policy_file;
 use crate::processes::reap_ended;
-use crate::requests::Executor;
-use crate::sandbox::{self, Seccomp};
+use crate::sandbox::Seccomp;
+use crate::slot::PATIENCE;
 use crate::state::{State, own_directory};
 use crate::{sys, tree};
-use keddah_executor_protocol::Policy;
 use keddah_executor_protocol::{
-    Control, Embedding, Hangup, Profile, Reply, descriptor_path, receive, send,
+    Control, Embedding, Hangup, Policy, Profile, Reply, descriptor_path, receive, send,
 };
 
 /// Serves as a system service until SIGTERM, leaving containers running. SIGHUP reloads the policy.
@@ -104,7 +106,7 @@ impl Server {
         let state = State::open(&policy.state_dir)?;
         let claim = state.claim()?;
         let seccomp = Seccomp::compile(&policy.extra_system_calls)?;
-        let namespace_fault = sandbox::probe(&seccomp).err().map(|error| format!("{error:#}"));
+        let namespace_fault = launch::probe(&seccomp).err().map(|error| format!("{error:#}"));
         ensure_floor_holds(&policy, namespace_fault.as_deref())?;
         let listener = listen(&policy)
             .with_context(|| format!("cannot listen on {}", policy.socket.display()))?;
@@ -115,7 +117,7 @@ impl Server {
         )?;
         let executor = Executor { policy, cgroups, seccomp, namespace_fault };
         let server = Self { executor, state, listener: Some(listener), _claim: claim };
-        server.kill_the_unmonitored()?;
+        server.clear_the_unmonitored()?;
         Ok(server)
     }
 
@@ -144,8 +146,15 @@ impl Server {
         Ok(())
     }
 
-    /// Whatever is found under our cgroup has a monitor, or is killed.
-    fn kill_the_unmonitored(&self) -> Result<()> {
+    /// Whatever a launch acquired, and whatever is found under our cgroup, has a monitor or goes.
+    fn clear_the_unmonitored(&self) -> Result<()> {
+        for name in self.state.containers()? {
+            if let Some(slot) = self.state.slot(&name)?.filter(|slot| slot.try_hold())
+                && let Err(error) = slot.release(PATIENCE)
+            {
+                eprintln!("{error:#}");
+            }
+        }
         let containers = &self.executor.cgroups.containers;
         for name in containers.children() {
             let slot = name
@@ -156,7 +165,7 @@ impl Server {
                 .transpose()?
                 .flatten();
             if slot.is_none_or(|slot| slot.try_hold())
-                && let Err(error) = containers.child(&name).destroy(Duration::from_secs(5))
+                && let Err(error) = containers.child(&name).destroy(PATIENCE)
             {
                 eprintln!("{error:#}");
             }
@@ -207,9 +216,9 @@ impl Server {
     }
 
     fn end_containers(&self, signals: &SignalFd) -> Result<()> {
-        const PATIENCE_MS: u16 = 10_000;
+        const STOP_WITHIN_MS: u16 = 10_000;
         // Repeated, because a monitor that is just starting cannot be reached yet.
-        for _ in 0..PATIENCE_MS / 50 {
+        for _ in 0..STOP_WITHIN_MS / 50 {
             let mut running = false;
             for name in self.state.containers()? {
                 let Some(slot) = self.state.slot(&name)?.filter(|slot| !slot.try_hold()) else {
@@ -218,7 +227,7 @@ impl Server {
                 running = true;
                 let (ours, theirs) = UnixStream::pair()?;
                 send(&ours, &Control::Stop)?;
-                if slot.pass_to_monitor(&theirs).is_ok() {
+                if slot.pass_to_monitor(&theirs, Greeting::Plain).is_ok() {
                     drop(theirs);
                     ours.set_read_timeout(Some(Duration::from_millis(50)))?;
                     let _ = receive::<Reply>(&ours);
@@ -231,7 +240,7 @@ impl Server {
                 signals.read_signal()?;
             }
         }
-        self.kill_the_unmonitored()
+        self.clear_the_unmonitored()
     }
 }
 

@@ -1,22 +1,16 @@
 //! Walks trees that a job can change meanwhile, following no link.
 
-use std::ffi::{CStr, CString};
+use std::ffi::CStr;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use rustix::fs::{self, AtFlags, Dir, FileType, Mode, OFlags, RenameFlags, Stat};
+use rustix::fs::{self, AtFlags, FileType, Mode, OFlags, RenameFlags, Stat};
 use rustix::io::{Errno, Result};
 
-use crate::directories::{READ_DIRECTORY, open_no_links};
+use crate::directories::{READ_DIRECTORY, entries, open_no_links};
 use keddah_executor_protocol::descriptor_path;
 
 /// Bounds the stack and the open descriptors.
 const MAX_DEPTH: u32 = 128;
-
-pub fn entries(directory: impl AsFd) -> Result<impl Iterator<Item = Result<CString>>> {
-    let names =
-        Dir::read_from(directory)?.map(|entry| entry.map(|entry| entry.file_name().to_owned()));
-    Ok(names.filter(|name| !matches!(name.as_deref().map(CStr::to_bytes), Ok(b"." | b".."))))
-}
 
 fn as_path(name: &CStr) -> &std::ffi::OsStr {
     std::os::unix::ffi::OsStrExt::from_bytes(name.to_bytes())
@@ -50,12 +44,15 @@ fn empty_from(top: BorrowedFd, directory: BorrowedFd, depth: u32, hoisted: &mut 
             Err(Errno::ISDIR) => {
                 open_no_links(directory, as_path(&name), OFlags::PATH | OFlags::DIRECTORY).and_then(
                     |located| {
-                        let child = unlock(&located)?;
+                        let child = match unlock(&located) {
+                            Ok(child) => child,
+                            Err(errno) => return remove_if_empty(directory, &name).or(Err(errno)),
+                        };
                         if depth == MAX_DEPTH {
                             return hoist(top, directory, &name, hoisted);
                         }
                         empty_from(top, child.as_fd(), depth + 1, hoisted)?;
-                        fs::unlinkat(directory, &name, AtFlags::REMOVEDIR)
+                        remove_if_empty(directory, &name)
                     },
                 )
             }
@@ -66,6 +63,11 @@ fn empty_from(top: BorrowedFd, directory: BorrowedFd, depth: u32, hoisted: &mut 
         }
     }
     outcome
+}
+
+/// This works even on a directory that is not ours, such as one that root was killed in making.
+fn remove_if_empty(directory: BorrowedFd, name: &CStr) -> Result<()> {
+    fs::unlinkat(directory, name, AtFlags::REMOVEDIR)
 }
 
 /// Moves a directory that is too deep up to the top, for the next pass.

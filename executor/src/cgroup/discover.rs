@@ -8,17 +8,18 @@ use anyhow::{Context, Result, bail, ensure};
 use nix::unistd::{getpid, getppid};
 use procfs::process::Process;
 
-use super::{Branch, Cgroup, read, write};
+use super::files::{read, write};
+use super::group::{Branch, Cgroup};
 use crate::processes::reap_ended;
-use keddah_executor_protocol::Enforcement;
-use keddah_executor_protocol::Policy;
+use keddah_executor_protocol::layout::{CONTAINERS_CGROUP, WORKERS_CGROUP};
+use keddah_executor_protocol::{Enforcement, Policy};
 
+const SUPERVISORS_CGROUP: &str = "supervisors";
 const V2_CONTROLLERS: [&str; 3] = ["memory", "cpu", "pids"];
 const V1_CONTROLLERS: [&str; 4] = ["memory", "cpu", "cpuacct", "pids"];
 
 pub struct Subtree {
     root: Cgroup,
-    /// The daemons give no identity to sockets beneath these two names.
     pub containers: Cgroup,
     pub workers: Cgroup,
     /// Monitors and inits, outside every limit, and outside the executor's unit where the policy names a cgroup.
@@ -101,9 +102,9 @@ impl Subtree {
         let tracking_only =
             |name| Cgroup { enforcement: Enforcement::Poll, v1: Vec::new(), ..root.child(name) };
         let mut subtree = Self {
-            containers: root.child("keddah-containers"),
-            workers: tracking_only("keddah-workers"),
-            supervisors: tracking_only("supervisors"),
+            containers: root.child(CONTAINERS_CGROUP),
+            workers: tracking_only(WORKERS_CGROUP),
+            supervisors: tracking_only(SUPERVISORS_CGROUP),
             cpuset: with("cpuset").filter(|_| enforcement == Enforcement::V1).cloned(),
             passed_over: Vec::new(),
             borrowed: None,
@@ -147,12 +148,12 @@ impl Subtree {
                 self.borrowed = Some((base.to_owned(), missing(&wanted)));
             }
             if !is_hierarchy_root {
-                move_processes(&residents, &root.directory.join("supervisors"))?;
+                move_processes(&residents, &root.directory.join(SUPERVISORS_CGROUP))?;
             }
             switch(base, '+', &missing(&wanted))?;
         }
         switch(&root.directory, '+', &wanted)?;
-        switch(&root.directory.join("keddah-containers"), '+', &wanted)
+        switch(&root.directory.join(CONTAINERS_CGROUP), '+', &wanted)
     }
 
     /// Leaves everything in place while a container still has its cgroup.
@@ -166,7 +167,7 @@ impl Subtree {
             let enabled = read(&root.directory.join("cgroup.subtree_control"))?;
             switch(&root.directory, '-', &enabled.split_whitespace().collect::<Vec<_>>())?;
             switch(base, '-', switched_on)?;
-            move_processes(&pids(&root.directory.join("supervisors"))?, base)?;
+            move_processes(&pids(&root.directory.join(SUPERVISORS_CGROUP))?, base)?;
         }
         // A child that answered a connection, or waited for a worker, takes a moment to exit.
         let deadline = Instant::now() + PATIENCE;

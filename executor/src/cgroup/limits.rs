@@ -8,7 +8,9 @@ use cgroups_rs::fs::cpu::CpuController;
 use cgroups_rs::fs::memory::MemController;
 use cgroups_rs::fs::pid::PidController;
 
-use super::{Cgroup, read, write};
+use super::files::{read, write};
+use super::group::Cgroup;
+use crate::failure::about;
 use keddah_executor_protocol::{Enforcement, Limits};
 
 const CPU_PERIOD_MICROS: u64 = 100_000;
@@ -144,8 +146,10 @@ impl Cgroup {
         let (found, expected) = (read(&file)?, expected.to_string());
         ensure!(
             found == expected,
-            "{} holds {found} after it was set to {expected}",
-            file.display()
+            about(
+                &file,
+                format!("{} holds {found} after it was set to {expected}", file.display())
+            )
         );
         Ok(())
     }

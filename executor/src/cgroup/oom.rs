@@ -9,8 +9,9 @@ use anyhow::{Context, Result};
 use nix::poll::{PollFd, PollFlags};
 use nix::sys::eventfd::{EfdFlags, EventFd};
 
+use super::files::write;
+use super::group::Cgroup;
 use super::usage::field;
-use super::{Cgroup, write};
 use keddah_executor_protocol::Enforcement;
 
 #[derive(Clone, Copy, Debug, PartialEq)]

@@ -1,6 +1,7 @@
 //! Reads counters. One that cannot be read is `None`, never zero.
 
-use super::{Cgroup, read};
+use super::files::read;
+use super::group::Cgroup;
 use keddah_executor_protocol::Usage;
 
 /// The number after `key` in a file of `key number` lines.

@@ -10,6 +10,7 @@ use crate::layout::ContainerDirectories;
 use crate::processes::bytes_written;
 use crate::state::State;
 use crate::{sys, tree};
+use keddah_executor_protocol::layout::FILE_CACHE;
 use keddah_executor_protocol::{Cause, ContainerName, Limits};
 
 const SOONEST: Duration = Duration::from_millis(10);
@@ -81,7 +82,8 @@ fn scratch_bytes(directories: &ContainerDirectories, state: &State) -> u64 {
     let counted_elsewhere = |name: &CStr| {
         let container =
             name.to_str().ok().and_then(|name| ContainerName::try_from(name.to_owned()).ok());
-        name == c"filecache" || container.is_some_and(|container| state.has(&container))
+        name.to_bytes() == FILE_CACHE.as_bytes()
+            || container.is_some_and(|container| state.has(&container))
     };
     let own = [&directories.work, &directories.private]
         .map(|own| tree::measure(own.handle.as_fd(), allocated, &|_| false));

@@ -1,115 +1,89 @@
-//! The last steps of a launch: lay out the work directory as the job's user, and run the script.
+//! A running container's processes: signals them, looks at them and reaps them, with or without an init.
 
-use std::convert::Infallible;
-use std::ffi::CString;
-use std::fs::File;
-use std::io::Write;
-use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::os::unix::ffi::OsStrExt;
-use std::path::Path;
+use std::os::fd::{AsFd, BorrowedFd};
 
-use anyhow::{Context, Result};
-use nix::sys::resource::{Resource, setrlimit};
-use nix::unistd;
-use rustix::fs::{self, AtFlags, CWD, Mode, OFlags};
-use rustix::io::Errno;
+use keddah_executor_protocol::{End, Enforcement};
+use nix::sys::signal::{Signal, kill, killpg};
+use nix::unistd::{Pid, getpid};
 
-use crate::directories::open_no_links;
-use crate::layout::ContainerDirectories;
-use crate::sandbox::Program;
-use keddah_executor_protocol::Launch;
-
-const SCRIPT: &str = "launch_container.sh";
+use super::tally::Tally;
+use crate::cgroup::Cgroup;
+use crate::launch::Spawned;
+use crate::processes::{Sample, descendants, reap_ended};
+use crate::sandbox::init::{KILL_ALL, Report};
 
 pub struct Job<'a> {
-    pub launch: &'a Launch,
-    pub directories: &'a ContainerDirectories,
-    pub script: Vec<u8>,
-    pub credentials: Vec<u8>,
+    pub cgroup: &'a Cgroup,
+    spawned: Spawned,
+    /// How its first process ended. Others may remain.
+    pub end: Option<End>,
 }
 
-impl Program for Job<'_> {
-    fn descriptors(&self) -> Vec<BorrowedFd<'_>> {
-        // It would lead past the covers of the mount namespace, so it must close on exec.
-        vec![self.directories.logs.handle.as_fd()]
+impl<'a> Job<'a> {
+    pub fn new(cgroup: &'a Cgroup, spawned: Spawned) -> Self {
+        Self { cgroup, spawned, end: None }
     }
 
-    fn before_dropping(&self) -> Result<()> {
-        let (files, core) = (self.launch.limits.open_files, self.launch.limits.core_bytes);
-        setrlimit(Resource::RLIMIT_NOFILE, files, files).with_context(|| {
-            format!("cannot allow {files} open files; lower keddah.container.open-files-max")
-        })?;
-        setrlimit(Resource::RLIMIT_CORE, core, core)
-            .context("cannot set keddah.container.core-dump-size")
+    fn init(&self) -> Option<Pid> {
+        self.spawned.reports.is_some().then_some(self.spawned.child)
     }
 
-    fn prepare(&self) -> Result<()> {
-        let logs = &self.directories.logs.handle;
-        create(logs, SCRIPT, 0o640, &self.script)?;
-        unistd::dup2_stdout(create(logs, "prelaunch.out", 0o640, b"")?)?;
-        Ok(unistd::dup2_stderr(create(logs, "prelaunch.err", 0o640, b"")?)?)
+    pub fn reports(&self) -> Option<BorrowedFd<'_>> {
+        self.spawned.reports.as_ref().map(AsFd::as_fd)
     }
 
-    fn exec(&self) -> Result<Infallible> {
-        // The script opens its logs by path, and could not say why that failed.
-        enter(&self.directories.logs.path)?;
-        let work = enter(&self.directories.work.path)?;
-        unistd::fchdir(&work)?;
-        for (name, target) in &self.launch.links {
-            link(&work, name, target)
-                .with_context(|| format!("cannot link {:?} in the work directory", &**name))?;
+    /// Returns whether any process of the container is left.
+    pub fn reap(&mut self, tally: &mut Tally) -> bool {
+        let mut reaped = Vec::new();
+        let mut children_remain = reap_ended(|child| reaped.push(child));
+        while let Some(report) = self.spawned.reports.as_ref().and_then(Report::take) {
+            match report {
+                Report::JobEnded(end) => _ = self.end.get_or_insert(end),
+                Report::Killed(process) => tally.note_size(process),
+                // Where no cgroup counts, the job's usage comes with the init's own status.
+                Report::Empty => children_remain &= self.cgroup.enforcement == Enforcement::Poll,
+            }
         }
-        create(&work, "container_tokens", 0o600, &self.credentials)?;
-        create(&work, SCRIPT, 0o700, &self.script)?;
-        unistd::dup2_stdin(File::open("/dev/null")?)?;
-        let script = CString::new(self.directories.work.path.join(SCRIPT).as_os_str().as_bytes())?;
-        unistd::execve::<_, CString>(c"/bin/bash", &[c"/bin/bash", &script], &[])
-            .context("cannot run /bin/bash")
-    }
-}
-
-fn enter(path: &Path) -> Result<OwnedFd> {
-    open_no_links(CWD, path, OFlags::PATH | OFlags::DIRECTORY).with_context(|| {
-        format!(
-            "the container's account cannot enter {}; let it pass through each parent directory",
-            path.display()
-        )
-    })
-}
-
-/// Replaces whatever an earlier run or a resource's link left under the name.
-fn create(directory: impl AsFd, name: &str, mode: u32, contents: &[u8]) -> Result<File> {
-    let _ = fs::unlinkat(&directory, name, AtFlags::empty());
-    let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-    let created = fs::openat(directory, name, flags, Mode::from_raw_mode(mode));
-    let mut file = File::from(created.with_context(|| format!("cannot create {name}"))?);
-    file.write_all(contents).with_context(|| format!("cannot write {name}"))?;
-    Ok(file)
-}
-
-/// As in Hadoop, a name that ends in `*` links each entry of the target into the work directory.
-fn link(work: &OwnedFd, name: &str, target: &Path) -> Result<()> {
-    let mut parts = name.split('/');
-    let leaf = parts.next_back().unwrap_or(name);
-    if leaf == "*" {
-        return std::fs::read_dir(target)?.try_for_each(|entry| {
-            let entry = entry?;
-            replace_link(work, entry.file_name().as_ref(), &entry.path())
-        });
-    }
-    let mut directory = work.try_clone()?;
-    for part in parts {
-        match fs::mkdirat(&directory, part, Mode::from_raw_mode(0o750)) {
-            Ok(()) | Err(Errno::EXIST) => {}
-            Err(errno) => return Err(errno.into()),
+        for child in reaped {
+            tally.note_reaped(&child);
+            if Some(child.pid) == self.init() {
+                // An init that dies before reporting takes the job with it, by SIGKILL.
+                self.end.get_or_insert(End::Signalled(libc::SIGKILL));
+            } else if child.pid == self.spawned.child {
+                self.end.get_or_insert(child.end());
+                let _ = killpg(child.pid, Signal::SIGTERM);
+            }
+            if child.was_killed() && self.init().is_none() {
+                tally.note_size(child.process);
+            }
         }
-        directory = open_no_links(&directory, part, OFlags::PATH | OFlags::DIRECTORY)
-            .with_context(|| format!("{part:?} is already another resource's link"))?;
+        children_remain
     }
-    replace_link(&directory, leaf.as_ref(), target)
-}
 
-fn replace_link(directory: &OwnedFd, name: &Path, target: &Path) -> Result<()> {
-    let _ = fs::unlinkat(directory, name, AtFlags::empty());
-    Ok(fs::symlinkat(target, directory, name)?)
+    /// Until the job has ended its id cannot be reused, and so names its process group and no other.
+    pub fn signal(&self, signal: Signal) {
+        if self.end.is_none() {
+            let _ = match self.init() {
+                Some(init) => kill(init, signal),
+                None => killpg(self.spawned.child, signal),
+            };
+        }
+    }
+
+    pub fn kill_everything(&self) {
+        self.cgroup.kill();
+        match self.init() {
+            Some(init) => _ = kill(init, KILL_ALL),
+            None => descendants(getpid())
+                .into_iter()
+                .for_each(|pid| _ = kill(Pid::from_raw(pid), Signal::SIGKILL)),
+        }
+    }
+
+    /// Its processes, without the init.
+    pub fn sample(&self) -> Vec<Sample> {
+        let members = self.cgroup.members();
+        let members = members.unwrap_or_else(|| descendants(self.init().unwrap_or_else(getpid)));
+        members.into_iter().filter_map(Sample::of).collect()
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use crate::cgroup::Cgroup;
 use crate::processes::Sample;
 use keddah_executor_protocol::{Cause, Limits};
 
@@ -74,5 +75,16 @@ impl ProcessWatch {
             }
         }
         self.peak = self.peak.max(self.resident);
+    }
+}
+
+/// Which of its limits a container met, when the kernel killed for it.
+pub fn own_limit_reached(cgroup: &Cgroup, limits: &Limits) -> Cause {
+    let (limit, swap) = (limits.memory_bytes.unwrap_or_default(), limits.swap_bytes);
+    if swap > 0 && cgroup.ran_out_of_swap(limit, swap) {
+        let both = limit.saturating_add(swap);
+        Cause::MemoryAndSwap { used: both, limit: both }
+    } else {
+        Cause::Memory { used: cgroup.usage().peak_memory_bytes.unwrap_or(limit), limit }
     }
 }

@@ -1,24 +1,28 @@
 //! One monitor per container: starts it, outlives the NodeManager and the executor, and records its end.
 
+mod client;
 mod disk;
 mod job;
 mod memory;
 mod supervise;
+mod tally;
 
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::Result;
+use keddah_executor_protocol::{ExitRecord, Launch, Reply, Step};
 
-use crate::account::Account;
-use crate::cgroup::{Cgroup, OomWatch};
-use crate::layout::Layout;
-use crate::requests::Executor;
-use crate::sandbox::{Sandbox, View};
-use crate::state::{Slot, State};
+use crate::cgroup::Cgroup;
+use crate::executor::Executor;
+use crate::failure::LaunchError;
+use crate::handover::Greeting;
+use crate::launch::{self, Container, Program};
+use crate::slot::Slot;
+use crate::state::State;
+use client::Client;
 use job::Job;
-use keddah_executor_protocol::{End, ExitRecord, Launch, Profile, Reply, send};
-use supervise::{Client, Supervisor};
+use supervise::Supervisor;
 
 pub struct Monitor<'a> {
     pub executor: &'a Executor,
@@ -32,26 +36,30 @@ impl Monitor<'_> {
     pub fn run(
         &self,
         connection: &UnixStream,
+        greeting: Greeting,
         script: Vec<u8>,
         credentials: Vec<u8>,
     ) -> Result<bool> {
         let cgroup = self.executor.cgroups.containers.child(&self.launch.container);
-        let mut client = Client { stream: Some(connection.try_clone()?), is_first: true };
+        let mut client = Client::first(connection.try_clone()?, greeting);
         self.slot.mark_started(&cgroup)?;
-        let record = self.launch_and_supervise(&cgroup, &mut client, script, credentials);
-        let record = record.unwrap_or_else(|error| End::SetupFailed(format!("{error:#}")).into());
-        let is_empty = record.survivors.is_empty();
+        let ran = self.launch_and_supervise(&cgroup, &mut client, script, credentials);
+        // A failed launch is undone before it is told of, or the NodeManager's clean-up would race ours.
+        let record = ran.inspect_err(|_| self.release()).unwrap_or_else(ExitRecord::from);
         // Told first, so that on a full disk the NodeManager that is listening still learns the truth.
-        let exited = Reply::Exited(Box::new(record.clone()));
-        let told = client.stream.is_some_and(|stream| send(&stream, &exited).is_ok());
+        client.tell(&Reply::Exited(Box::new(record.clone())));
         let written = self.slot.write_record(&record);
-        // The end is known without waiting for the kernel to take the sandbox apart. A cgroup with
-        // survivors is tried again when the container is forgotten.
-        if is_empty {
-            let _ = cgroup.destroy(Duration::from_secs(1));
-            while nix::sys::wait::wait().is_ok() {}
+        // The end is known without waiting for the kernel to take the sandbox apart.
+        if record.failure.is_none() && record.survivors.is_empty() {
+            self.release();
         }
-        written.map(|()| told && client.is_first)
+        written.map(|()| client.is_still_the_first())
+    }
+
+    /// What is stuck stays in the ledger. It is tried again, and reported, when the container is forgotten.
+    fn release(&self) {
+        let _ = self.slot.release(Duration::from_secs(1));
+        while nix::sys::wait::wait().is_ok() {}
     }
 
     fn launch_and_supervise(
@@ -60,45 +68,22 @@ impl Monitor<'_> {
         client: &mut Client,
         script: Vec<u8>,
         credentials: Vec<u8>,
-    ) -> Result<ExitRecord> {
+    ) -> Result<ExitRecord, LaunchError> {
         let Self { executor, state, slot, launch } = *self;
-        let policy = &executor.policy;
-        let profile = launch.profile.max(policy.profile_floor);
-        if let Some(fault) = executor.namespace_fault.as_ref().filter(|_| profile > Profile::Basic)
-        {
-            bail!("{profile} isolation cannot be applied on this host: {fault}");
-        }
-        let account = Account::for_submitter(policy, &launch.user)?;
-        let directories = Layout { policy }.make_container(launch, &account)?;
-        let view = || -> Result<View> {
-            let view = View::new(policy, &account, &directories.visible)?
-                .with_private_tmp(&directories.private.path)
-                .with_cgroup(cgroup, executor.cgroups.cpuset.as_ref());
-            Ok(if profile == Profile::Strict { view.strict(&account) } else { view })
+        let plan = executor.planner().container(launch, cgroup);
+        let plan = plan.map_err(|error| LaunchError::at(Step::Plan, error))?;
+        let container = Container {
+            plan: &plan,
+            policy: &executor.policy,
+            slot,
+            links: &launch.links,
+            script,
+            credentials,
+            made: Default::default(),
         };
-        let confinement = (profile > Profile::Basic)
-            .then(view)
-            .transpose()?
-            .map(|view| (view, &executor.seccomp));
-
-        cgroup.create()?;
-        let signals = supervise::listen_for_signals()?;
-        let sandbox =
-            Sandbox { account: &account, cgroup, confinement, host_network: launch.host_network };
-        let job = Job { launch, directories: &directories, script, credentials };
-        let (spawned, (oom, mailbox)) = sandbox.spawn(&job, || {
-            cgroup.apply(&launch.limits)?;
-            Ok((OomWatch::new(cgroup)?, slot.open_mailbox()?))
-        })?;
-
-        let surroundings = supervise::Surroundings {
-            cgroup,
-            directories: &directories,
-            state,
-            oom,
-            mailbox,
-            signals,
-        };
-        Ok(Supervisor::new(surroundings, spawned, launch.limits.clone(), client).run())
+        let spawned =
+            launch::start(&plan.isolation, &executor.seccomp, Program::Container(&container))?;
+        let (job, watches) = (Job::new(cgroup, spawned), container.into_watches());
+        Ok(Supervisor::new(job, watches, state, plan.limits, client).run())
     }
 }

@@ -30,11 +30,11 @@ impl Report {
     }
 }
 
-pub fn run(job: Pid, reporter: &UnixDatagram) -> i32 {
+pub fn run(job: Pid, reporter: &UnixDatagram) -> nix::Result<()> {
     let everyone = Pid::from_raw(-1);
     let report =
         |report: Report| drop(serde_json::to_vec(&report).map(|bytes| reporter.send(&bytes)));
-    let Ok(signals) = SignalFd::new(&SigSet::all()) else { return libc::EXIT_FAILURE };
+    let signals = SignalFd::new(&SigSet::all())?;
     loop {
         let children_remain = reap_ended(|reaped| {
             if reaped.pid == job {
@@ -47,7 +47,7 @@ pub fn run(job: Pid, reporter: &UnixDatagram) -> i32 {
         });
         if !children_remain {
             report(Report::Empty);
-            return libc::EXIT_SUCCESS;
+            return Ok(());
         }
         // A sender outside the namespace has no pid in it.
         let received =

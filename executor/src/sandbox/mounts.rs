@@ -1,4 +1,4 @@
-//! Builds a [`View`] in a new mount namespace. Nothing here reaches the host's mounts.
+//! Builds a plan's root, mounts and devices in a new mount namespace. Nothing here reaches the host's mounts.
 
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
@@ -11,12 +11,12 @@ use rustix::mount::{
     OpenTreeFlags, UnmountFlags,
 };
 
-use super::view::{CGROUP_MOUNT, View};
 use crate::account::Account;
 use crate::directories::{open_if_present, open_no_links};
+use crate::failure::{about, cannot};
+use crate::plan::{CGROUP_MOUNT, Isolation, Root};
 use crate::sys;
 
-const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
 const DEVICE_LINKS: [(&str, &str); 5] = [
     ("fd", "/proc/self/fd"),
     ("stdin", "/proc/self/fd/0"),
@@ -25,14 +25,14 @@ const DEVICE_LINKS: [(&str, &str); 5] = [
     ("ptmx", "pts/ptmx"),
 ];
 
-enum Step {
+enum Change {
     Attach(OwnedFd),
     Hide,
 }
 
-pub fn build(view: &View, account: &Account) -> Result<()> {
+pub fn build(Isolation { account, root, mounts, devices, .. }: &Isolation) -> Result<()> {
     // The host's later mounts, such as automounts, still arrive, except where they would arrive writable.
-    let propagation = if view.host_read_only {
+    let propagation = if *root == Root::ReadOnlyHost {
         MountPropagationFlags::PRIVATE
     } else {
         MountPropagationFlags::DOWNSTREAM
@@ -41,36 +41,37 @@ pub fn build(view: &View, account: &Account) -> Result<()> {
         .context("cannot detach from the host's mounts")?;
 
     // Every source is taken before anything is covered, and outer paths are mounted before inner ones.
-    let mut steps = standard_mounts()?;
-    for bind in &view.binds {
-        steps.push((bind.target.clone(), Step::Attach(copy_tree(&bind.source, bind.writable)?)));
+    let mut changes = standard_mounts(devices)?;
+    for bind in &mounts.binds {
+        changes
+            .push((bind.target.clone(), Change::Attach(copy_tree(&bind.source, bind.writable)?)));
     }
-    steps.extend(view.hidden.iter().map(|path| (path.clone(), Step::Hide)));
-    steps.sort_by(|(a, _), (b, _)| a.cmp(b));
-    steps.dedup_by(|(a, first), (b, second)| {
-        a == b && matches!((first, second), (Step::Hide, Step::Hide))
+    changes.extend(mounts.hidden.iter().map(|path| (path.clone(), Change::Hide)));
+    changes.sort_by(|(a, _), (b, _)| a.cmp(b));
+    changes.dedup_by(|(a, first), (b, second)| {
+        a == b && matches!((first, second), (Change::Hide, Change::Hide))
     });
 
     // Runtimes believe the first cgroup mount they find listed. In a user namespace it can only be covered.
     let _ = mount::unmount(CGROUP_MOUNT, UnmountFlags::DETACH);
-    if view.host_read_only {
+    if *root == Root::ReadOnlyHost {
         sys::make_mount_read_only(open_no_links(CWD, "/", OFlags::PATH)?, true)
             .context("cannot make the host read-only")?;
     }
     let mut scaffolding = Vec::new();
-    for (path, step) in steps {
-        let done = match step {
-            Step::Attach(tree) => make_mount_point(&path, is_directory(&tree)?, account)
+    for (path, change) in changes {
+        let done = match change {
+            Change::Attach(tree) => make_mount_point(&path, is_directory(&tree)?, account)
                 .and_then(|point| attach(&tree, point)),
-            Step::Hide => hide(&path).map(|cover| scaffolding.extend(cover)),
+            Change::Hide => hide(&path).map(|cover| scaffolding.extend(cover)),
         };
-        done.with_context(|| format!("cannot mount over {}", path.display()))?;
+        done.with_context(|| cannot("mount over", &path))?;
     }
-    let devices = DEVICE_LINKS
+    let links = DEVICE_LINKS
         .iter()
         .map(|(name, target)| (Path::new("/dev").join(name), PathBuf::from(target)));
-    for (link, target) in devices.chain(view.aliases.iter().cloned()) {
-        fs::symlink(target, &link).with_context(|| format!("cannot link {}", link.display()))?;
+    for (link, target) in links.chain(mounts.aliases.iter().cloned()) {
+        fs::symlink(target, &link).with_context(|| cannot("link", &link))?;
     }
     scaffolding
         .iter()
@@ -78,26 +79,23 @@ pub fn build(view: &View, account: &Account) -> Result<()> {
         .context("cannot seal the mounts")
 }
 
-fn standard_mounts() -> Result<Vec<(PathBuf, Step)>> {
-    let mut steps = vec![
-        ("/proc".into(), Step::Attach(fresh("proc", &[])?)),
-        ("/dev".into(), Step::Hide),
+fn standard_mounts(devices: &[PathBuf]) -> Result<Vec<(PathBuf, Change)>> {
+    let mut changes = vec![
+        ("/proc".into(), Change::Attach(fresh("proc", &[])?)),
+        ("/dev".into(), Change::Hide),
         (
             "/dev/pts".into(),
-            Step::Attach(fresh(
+            Change::Attach(fresh(
                 "devpts",
                 &[("ptmxmode", "0666"), ("mode", "0600"), ("max", "256")],
             )?),
         ),
-        ("/dev/shm".into(), Step::Attach(fresh("tmpfs", &[("mode", "1777")])?)),
+        ("/dev/shm".into(), Change::Attach(fresh("tmpfs", &[("mode", "1777")])?)),
     ];
-    for device in
-        DEVICES.iter().map(|name| Path::new("/dev").join(name)).filter(|device| device.exists())
-    {
-        let tree = copy_tree(&device, true)?;
-        steps.push((device, Step::Attach(tree)));
+    for device in devices {
+        changes.push((device.clone(), Change::Attach(copy_tree(device, true)?)));
     }
-    Ok(steps)
+    Ok(changes)
 }
 
 fn fresh(file_system: &str, options: &[(&str, &str)]) -> Result<OwnedFd> {
@@ -116,7 +114,7 @@ fn fresh(file_system: &str, options: &[(&str, &str)]) -> Result<OwnedFd> {
 }
 
 fn copy_tree(source: &Path, writable: bool) -> Result<OwnedFd> {
-    let failed = || format!("cannot show {} to the container", source.display());
+    let failed = || about(source, format!("cannot show {} to the container", source.display()));
     let located = open_if_present(CWD, source, OFlags::PATH)?
         .context("it does not exist")
         .with_context(failed)?;

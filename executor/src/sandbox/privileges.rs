@@ -5,7 +5,6 @@ use std::fs;
 use anyhow::{Context, Result, ensure};
 use caps::{CapSet, Capability};
 use nix::sys::prctl;
-use nix::sys::signal::Signal;
 use nix::unistd;
 use rustix::io::Errno;
 use rustix::thread::{CapabilitySet, remove_capability_from_bounding_set};
@@ -37,9 +36,7 @@ pub fn drop_to(account: &Account) -> Result<()> {
         rustix::thread::capabilities(None)?.permitted.is_empty(),
         "capabilities remain after dropping them"
     );
-    prctl::set_no_new_privs()?;
-    // Last, because changing ids resets it. Nothing runs on without its monitor.
-    Ok(prctl::set_pdeathsig(Signal::SIGKILL)?)
+    Ok(prctl::set_no_new_privs()?)
 }
 
 /// Leaves the capabilities that are held, but lets no later program gain any.

@@ -1,0 +1,87 @@
+//! What the NodeManager hears back. Replies only ever gain fields that have defaults.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::abilities::Abilities;
+use crate::choices::{Enforcement, Profile};
+use crate::names::{ApplicationName, ContainerName, UserName};
+use crate::record::{ExitRecord, Usage};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Reply {
+    Done,
+    Refused(String),
+    Node(NodeFacts),
+    Inventory(Inventory),
+    /// The container was never launched here, or has been forgotten.
+    Unknown,
+    /// From a worker's supervisor, or from a monitor that states no abilities.
+    Started,
+    /// The job runs, and its monitor can do this much.
+    Watching(Abilities),
+    Usage(Usage),
+    Exited(Box<ExitRecord>),
+}
+
+/// What this executor can enforce, and where.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct NodeFacts {
+    #[serde(default = "Abilities::first_release")]
+    pub abilities: Abilities,
+    pub enforcement: Enforcement,
+    /// Why the better kinds of enforcement were passed over.
+    pub passed_over: Vec<String>,
+    /// Why `standard` and `strict` cannot be applied, if they cannot.
+    pub namespace_fault: Option<String>,
+    pub profile_floor: Profile,
+    pub max_open_files: u64,
+    pub node_uid: u32,
+    /// The account that runs every container, if one does.
+    pub sole_user: Option<String>,
+    /// Why it cannot, if it cannot.
+    pub account_fault: Option<String>,
+    /// Host paths that containers see even under `/tmp`.
+    pub shared_paths: Vec<PathBuf>,
+    pub local_dirs: Vec<PathBuf>,
+    pub log_dirs: Vec<PathBuf>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Inventory {
+    pub containers: Vec<ContainerName>,
+    pub applications: Vec<(UserName, ApplicationName)>,
+    pub logs: Vec<ApplicationName>,
+}
+
+impl Reply {
+    /// Also names the fields that only a later version knows. Refusing them would lose an exit code.
+    pub fn decode(frame: &[u8]) -> Result<(Self, Vec<String>)> {
+        let sent: Value = serde_json::from_slice(frame)?;
+        let reply = Self::deserialize(&sent)?;
+        let unread = fields_lost(&sent, &serde_json::to_value(&reply)?);
+        Ok((reply, unread))
+    }
+}
+
+fn fields_lost(sent: &Value, kept: &Value) -> Vec<String> {
+    match (sent, kept) {
+        (Value::Array(sent), Value::Array(kept)) => {
+            sent.iter().zip(kept).flat_map(|(sent, kept)| fields_lost(sent, kept)).collect()
+        }
+        (Value::Object(sent), Value::Object(kept)) => {
+            let lost_beneath = |(name, sent): (&String, &Value)| match kept.get(name) {
+                Some(kept) => {
+                    fields_lost(sent, kept).iter().map(|inner| format!("{name}.{inner}")).collect()
+                }
+                None => vec![name.clone()],
+            };
+            sent.iter().flat_map(lost_beneath).collect()
+        }
+        _ => Vec::new(),
+    }
+}

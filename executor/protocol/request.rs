@@ -1,0 +1,117 @@
+//! What the NodeManager asks of the executor and of a monitor. An unknown field is refused.
+//!
+//! A new field has a default at which it is left out of the message, so that older programs can
+//! read whatever does not use it, and an ability that it needs at any other value.
+
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::choices::{Profile, WorkerTask};
+use crate::names::{ApplicationName, ContainerName, LinkName, UserName};
+
+/// For the environment of a `keddah` whose address space is limited: its allocator would reserve 1 GB.
+pub const SMALL_ARENAS: (&str, &str) = ("MIMALLOC_ARENA_RESERVE", "32MiB");
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Request {
+    Describe,
+    /// Caps all containers together.
+    Cap {
+        memory_bytes: u64,
+        millicores: Option<u64>,
+    },
+    /// Has no answer. The monitor that this connection comes to will begin with `Watching`, and
+    /// not with `Started`, which is all that a NodeManager of the first release can read.
+    Negotiate,
+    /// Followed by two raw frames, the script and the credentials. Attaches if the container was launched before.
+    Launch(Box<Launch>),
+    Attach(ContainerName),
+    /// The containers that run or have an exit record, and the applications that have directories.
+    List,
+    /// Drops a finished container's exit record, which lets it be launched again.
+    Forget(ContainerName),
+    Remove(Removal),
+    /// After `Started`, the connection is the worker's standard input and output.
+    Worker {
+        task: WorkerTask,
+        scope: WorkerScope,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Launch {
+    pub container: ContainerName,
+    pub user: UserName,
+    /// Indexes into the policy's local directories. The first holds the work directory.
+    pub local_dirs: Vec<usize>,
+    /// An index into the policy's log directories.
+    pub log_dir: usize,
+    /// Links to make in the work directory, as the job's user.
+    pub links: Vec<(LinkName, PathBuf)>,
+    /// Raised to the policy's floor.
+    pub profile: Profile,
+    pub host_network: bool,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Limits {
+    pub memory_bytes: Option<u64>,
+    pub swap_bytes: u64,
+    pub address_space_bytes: Option<u64>,
+    /// Sets the CPU and I/O weights.
+    pub vcores: u32,
+    /// A hard cap on CPU time.
+    pub millicores: Option<u64>,
+    pub processes: u64,
+    pub open_files: u64,
+    pub core_bytes: u64,
+    pub log_bytes: Option<u64>,
+    pub scratch_bytes: Option<u64>,
+    /// From SIGTERM to SIGKILL.
+    pub grace_ms: u64,
+    /// From SIGKILL to giving up on the survivors.
+    pub kill_wait_ms: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Removal {
+    /// The work directory and the private temporary directories.
+    Container(UserName, ContainerName),
+    Application(UserName, ApplicationName),
+    Logs(ApplicationName),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum WorkerScope {
+    Public,
+    User(UserName),
+    Application(UserName, ApplicationName),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Control {
+    /// To the job's process group.
+    Signal(JobSignal),
+    /// SIGTERM, the grace period, then SIGKILL to everything.
+    Stop,
+    /// Answered by `Done` or `Refused`.
+    Resize(Limits),
+    /// Answered by `Usage`.
+    Measure,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum JobSignal {
+    Quit,
+    Terminate,
+    Kill,
+}

@@ -1,0 +1,52 @@
+//! What a launch acquires that would outlive its processes, and how each is undone.
+//!
+//! Mounts and namespaces go with the processes. Logs, the work directory and the application's
+//! directories are the NodeManager's to remove, since it knows how long they are wanted.
+
+use std::fs::File;
+use std::io::ErrorKind;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use crate::cgroup::Cgroup;
+use crate::directories::Directory;
+use crate::handover::Mailbox;
+use crate::removal::remove_as_owner;
+
+/// These are stored, and a later executor undoes them, so a variant never changes its shape.
+#[derive(PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case", deny_unknown_fields)]
+pub enum Acquired {
+    /// The private `/tmp` and `/var/tmp`, until the job starts. Then they go with its work directory.
+    PrivateDirectory {
+        disk: PathBuf,
+        disk_owner: u32,
+        beneath: PathBuf,
+    },
+    /// With every process in it.
+    Cgroup(Cgroup),
+    Mailbox,
+}
+
+impl Acquired {
+    /// Succeeds too if it was never acquired, or only in part, or has been undone before.
+    pub fn undo(&self, slot: &File, patience: Duration) -> Result<()> {
+        match self {
+            Self::PrivateDirectory { disk, disk_owner, beneath } => {
+                // A failed disk must not keep the container from a launch on another. What stays
+                // here is tried again, and reported, when the NodeManager removes the container.
+                let disk = Directory::root(disk, *disk_owner);
+                let _ = disk.and_then(|disk| remove_as_owner(&disk, beneath));
+                Ok(())
+            }
+            Self::Cgroup(cgroup) => cgroup.destroy(patience),
+            Self::Mailbox => match Mailbox::remove(slot) {
+                Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+                removed => Ok(removed?),
+            },
+        }
+    }
+}

@@ -1,0 +1,87 @@
+//! The steps that confine a process, for containers and workers alike.
+
+use std::os::unix::net::UnixDatagram;
+
+use anyhow::{Context, Result, ensure};
+use keddah_executor_protocol::Enforcement;
+use nix::sched::{CloneFlags, unshare};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::stat::{Mode, umask};
+use nix::unistd;
+
+use super::family::Sandbox;
+use crate::plan::Network;
+use crate::sandbox::{mounts, privileges};
+use crate::sys;
+
+impl Sandbox<'_> {
+    /// Nothing runs on without its monitor, nor builds on what is being undone after it.
+    pub fn die_with_monitor(&self) -> Result<()> {
+        nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
+        // That covers only a death which is still to come.
+        ensure!(self.has_monitor()?, "the monitor has gone");
+        Ok(())
+    }
+
+    /// When the host itself runs out of memory, jobs go before daemons.
+    pub fn raise_oom_score(&self) -> Result<()> {
+        std::fs::write("/proc/self/oom_score_adj", "1000").context("cannot raise the OOM score")
+    }
+
+    pub fn map_ids(&self) -> Result<()> {
+        if self.namespaces().contains(CloneFlags::CLONE_NEWUSER) {
+            privileges::map_own_ids(&self.isolation.account)?;
+        }
+        Ok(())
+    }
+
+    pub fn set_up_network(&self) -> Result<()> {
+        match self.isolation.network {
+            Network::Host => Ok(()),
+            Network::LoopbackOnly => sys::raise_loopback(UnixDatagram::unbound()?)
+                .context("cannot raise the loopback interface"),
+        }
+    }
+
+    /// Keeps the job, which will have the init's uid, from tracing it or opening its descriptors.
+    pub fn shield_init(&self) -> Result<()> {
+        nix::sys::prctl::set_dumpable(false)?;
+        Ok(SigSet::all().thread_block()?)
+    }
+
+    pub fn mount(&self) -> Result<()> {
+        mounts::build(self.isolation)
+    }
+
+    pub fn drop_privileges(&self) -> Result<()> {
+        privileges::drop_to(&self.isolation.account)?;
+        // Changing ids has reset it.
+        self.die_with_monitor()
+    }
+
+    pub fn join_cgroup(&self) -> Result<()> {
+        self.enter_cgroup()?;
+        // With no cgroup of its own to show, a namespace would only contradict the mount table, which crashes JVMs.
+        if self.isolation.is_confined() && self.isolation.cgroup.enforcement != Enforcement::Poll {
+            unshare(CloneFlags::CLONE_NEWCGROUP).context("cannot make a cgroup namespace")?;
+        }
+        Ok(())
+    }
+
+    pub fn reset_inheritance(&self) -> Result<()> {
+        umask(Mode::from_bits_truncate(0o027));
+        Ok(SigSet::empty().thread_set_mask()?)
+    }
+
+    pub fn filter_system_calls(&self) -> Result<()> {
+        if self.isolation.is_confined() { self.seccomp.install() } else { Ok(()) }
+    }
+
+    pub fn clear_bounding_set(&self) -> Result<()> {
+        privileges::clear_bounding_set()
+    }
+
+    pub fn start_session(&self) -> Result<()> {
+        Ok(unistd::setsid().map(drop)?)
+    }
+}

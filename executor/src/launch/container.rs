@@ -1,0 +1,179 @@
+//! The steps that only a container takes.
+
+use std::cell::OnceCell;
+use std::ffi::CString;
+use std::fs::File;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use keddah_executor_protocol::layout::{LAUNCH_SCRIPT, PRELAUNCH_ERR, PRELAUNCH_OUT, TOKENS};
+use keddah_executor_protocol::{LinkName, Policy};
+use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::signal::{SigSet, Signal};
+use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::unistd;
+
+use super::work_directory::{create, enter, link};
+use crate::acquired::Acquired;
+use crate::cgroup::OomWatch;
+use crate::failure::{about, cannot};
+use crate::handover::Mailbox;
+use crate::layout::{ContainerDirectories, Layout};
+use crate::plan::Plan;
+use crate::slot::Slot;
+
+pub struct Container<'a> {
+    pub plan: &'a Plan,
+    pub policy: &'a Policy,
+    pub slot: &'a Slot,
+    pub links: &'a [(LinkName, PathBuf)],
+    pub script: Vec<u8>,
+    pub credentials: Vec<u8>,
+    pub made: Made,
+}
+
+/// What one step leaves for later ones.
+#[derive(Default)]
+pub struct Made {
+    directories: OnceCell<ContainerDirectories>,
+    signals: OnceCell<SignalFd>,
+    oom: OnceCell<OomWatch>,
+    mailbox: OnceCell<Mailbox>,
+    /// As the job sees it, through its mounts.
+    work: OnceCell<OwnedFd>,
+}
+
+/// What the monitor goes on to watch.
+pub struct Watches {
+    pub directories: ContainerDirectories,
+    pub signals: SignalFd,
+    pub oom: OomWatch,
+    pub mailbox: Mailbox,
+}
+
+const EARLIER_STEP: &str = "an earlier step of the list made it";
+
+impl Container<'_> {
+    pub fn into_watches(self) -> Watches {
+        let Made { directories, signals, oom, mailbox, .. } = self.made;
+        Watches {
+            directories: directories.into_inner().expect(EARLIER_STEP),
+            signals: signals.into_inner().expect(EARLIER_STEP),
+            oom: oom.into_inner().expect(EARLIER_STEP),
+            mailbox: mailbox.into_inner().expect(EARLIER_STEP),
+        }
+    }
+
+    fn directories(&self) -> &ContainerDirectories {
+        self.made.directories.get().expect(EARLIER_STEP)
+    }
+
+    fn work(&self) -> &OwnedFd {
+        self.made.work.get().expect(EARLIER_STEP)
+    }
+
+    /// It would lead past the covers of the mount namespace, so it must close on exec.
+    pub fn log_directory(&self) -> BorrowedFd<'_> {
+        self.directories().logs.handle.as_fd()
+    }
+
+    fn private_directory(&self) -> Acquired {
+        let (disk, beneath) = (self.plan.places.own_disk.clone(), self.plan.places.private());
+        Acquired::PrivateDirectory { disk, disk_owner: self.policy.node_uid, beneath }
+    }
+
+    pub fn make_directories(&self) -> Result<()> {
+        let Plan { places, isolation, .. } = self.plan;
+        let make = || Layout { policy: self.policy }.make_container(places, &isolation.account);
+        let made = if self.plan.is_retry {
+            make()
+        } else {
+            self.slot.ledger().acquire(&self.private_directory(), make)
+        };
+        made.map(|directories| _ = self.made.directories.set(directories))
+    }
+
+    pub fn make_cgroup(&self) -> Result<()> {
+        let cgroup = &self.plan.isolation.cgroup;
+        self.slot.ledger().acquire(&Acquired::Cgroup(cgroup.clone()), || cgroup.create())
+    }
+
+    pub fn listen_for_signals(&self) -> Result<()> {
+        nix::sys::prctl::set_child_subreaper(true)?;
+        let signals = SigSet::from_iter([Signal::SIGCHLD, Signal::SIGIO, Signal::SIGTERM]);
+        signals.thread_block()?;
+        let signals =
+            SignalFd::with_flags(&signals, SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC);
+        Ok(signals.map(|signals| _ = self.made.signals.set(signals))?)
+    }
+
+    pub fn set_limits(&self) -> Result<()> {
+        self.plan.isolation.cgroup.apply(&self.plan.limits)
+    }
+
+    pub fn watch_memory(&self) -> Result<()> {
+        OomWatch::new(&self.plan.isolation.cgroup).map(|oom| _ = self.made.oom.set(oom))
+    }
+
+    pub fn open_mailbox(&self) -> Result<()> {
+        let open = || Mailbox::open(&self.slot.directory);
+        let mailbox = self.slot.ledger().acquire(&Acquired::Mailbox, open);
+        mailbox.map(|mailbox| _ = self.made.mailbox.set(mailbox))
+    }
+
+    /// What the job writes to its `/tmp` is kept for as long as its work directory.
+    pub fn hand_over_files(&self) -> Result<()> {
+        // The job runs, so this cannot fail the launch. At worst its `/tmp` goes as soon as it ends.
+        let _ = self.slot.ledger().close(&self.private_directory());
+        Ok(())
+    }
+
+    pub fn set_rlimits(&self) -> Result<()> {
+        let (files, core) = (self.plan.limits.open_files, self.plan.limits.core_bytes);
+        setrlimit(Resource::RLIMIT_NOFILE, files, files).with_context(|| {
+            format!("cannot allow {files} open files; lower keddah.container.open-files-max")
+        })?;
+        setrlimit(Resource::RLIMIT_CORE, core, core)
+            .context("cannot set keddah.container.core-dump-size")
+    }
+
+    pub fn open_logs(&self) -> Result<()> {
+        let logs = &self.directories().logs;
+        let create = |name, contents| create(&logs.handle, &logs.path, name, 0o640, contents);
+        create(LAUNCH_SCRIPT, &self.script)?;
+        unistd::dup2_stdout(create(PRELAUNCH_OUT, b"")?)?;
+        Ok(unistd::dup2_stderr(create(PRELAUNCH_ERR, b"")?)?)
+    }
+
+    pub fn enter_work_directory(&self) -> Result<()> {
+        // The script opens its logs by path, and could not say why that failed.
+        enter(&self.directories().logs.path)?;
+        let work = enter(&self.directories().work.path)?;
+        Ok(unistd::fchdir(self.made.work.get_or_init(|| work))?)
+    }
+
+    pub fn link_resources(&self) -> Result<()> {
+        self.links.iter().try_for_each(|(name, target)| {
+            link(self.work(), name, target).with_context(|| {
+                let text = format!("cannot link {:?} in the work directory", &**name);
+                about(&self.directories().work.path.join(&**name), text)
+            })
+        })
+    }
+
+    pub fn write_files(&self) -> Result<()> {
+        let shown = &self.directories().work.path;
+        create(self.work(), shown, TOKENS, 0o600, &self.credentials)?;
+        create(self.work(), shown, LAUNCH_SCRIPT, 0o700, &self.script).map(drop)
+    }
+
+    pub fn exec(&self) -> Result<()> {
+        unistd::dup2_stdin(File::open("/dev/null")?)?;
+        let script = self.directories().work.path.join(LAUNCH_SCRIPT);
+        let script = CString::new(script.as_os_str().as_bytes())?;
+        let Err(errno) = unistd::execve::<_, CString>(c"/bin/bash", &[c"/bin/bash", &script], &[]);
+        Err(errno).with_context(|| cannot("run", "/bin/bash".as_ref()))
+    }
+}

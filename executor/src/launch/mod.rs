@@ -1,0 +1,14 @@
+//! Carries out a plan. Containers and workers both start here, by the list in `steps`.
+
+mod confine;
+mod container;
+mod family;
+mod run;
+mod steps;
+mod work_directory;
+mod worker;
+
+pub use container::{Container, Watches};
+pub use family::Spawned;
+pub use run::{Program, probe, start};
+pub use worker::Worker;

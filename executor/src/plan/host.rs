@@ -1,0 +1,57 @@
+//! The questions that planning asks of the host. None of them changes it.
+
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use keddah_executor_protocol::Policy;
+use rustix::fs::{Access, AtFlags, CWD, accessat};
+
+use crate::account::Account;
+use crate::directories::Directory;
+
+pub trait Host {
+    fn account(&self, policy: &Policy, submitter: &str) -> Result<Account>;
+    /// Where `path` leads, if to anything.
+    fn real_path(&self, path: &Path) -> Option<PathBuf>;
+    fn owner(&self, path: &Path) -> Option<u32>;
+    fn is_link(&self, path: &Path) -> bool;
+    /// Whether `disk` is sound, is `owner`'s and has this directory, with no link on the way.
+    fn has_directory(&self, disk: &Path, owner: u32, beneath: &Path) -> bool;
+    /// For each path that has one, the outermost ancestor that the account cannot pass through.
+    fn barriers(&self, account: &Account, paths: &[&Path]) -> Result<Vec<PathBuf>>;
+}
+
+pub struct ThisHost;
+
+impl Host for ThisHost {
+    fn account(&self, policy: &Policy, submitter: &str) -> Result<Account> {
+        Account::for_submitter(policy, submitter)
+    }
+
+    fn real_path(&self, path: &Path) -> Option<PathBuf> {
+        path.canonicalize().ok()
+    }
+
+    fn owner(&self, path: &Path) -> Option<u32> {
+        path.metadata().ok().map(|found| found.uid())
+    }
+
+    fn is_link(&self, path: &Path) -> bool {
+        path.is_symlink()
+    }
+
+    fn has_directory(&self, disk: &Path, owner: u32, beneath: &Path) -> bool {
+        matches!(Directory::root(disk, owner).and_then(|disk| disk.child(beneath)), Ok(Some(_)))
+    }
+
+    fn barriers(&self, account: &Account, paths: &[&Path]) -> Result<Vec<PathBuf>> {
+        let closed = |ancestor: &&Path| {
+            accessat(CWD, *ancestor, Access::EXEC_OK, AtFlags::EACCESS)
+                == Err(rustix::io::Errno::ACCESS)
+        };
+        let barrier =
+            |path: &&Path| path.ancestors().skip(1).take_while(closed).last().map(Path::to_owned);
+        account.act(|| paths.iter().filter_map(barrier).collect())
+    }
+}

@@ -1,0 +1,13 @@
+//! Decides all of a launch before anything is changed. `launch` carries it out.
+
+mod host;
+mod mounts;
+mod places;
+mod planner;
+#[cfg(test)]
+mod tests;
+
+pub use host::ThisHost;
+pub use mounts::{CGROUP_MOUNT, Visible};
+pub use places::{Places, TEMPORARY};
+pub use planner::{Isolation, Network, Plan, Planner, Root};

@@ -1,0 +1,131 @@
+//! The plan, and how a request and the policy make one.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, bail};
+use keddah_executor_protocol::{Enforcement, Launch, Limits, Policy, Profile};
+
+use super::host::Host;
+use super::mounts::{Mounts, Visible};
+use super::places::{Places, TEMPORARY};
+use crate::account::Account;
+use crate::cgroup::{Branch, Cgroup};
+
+const DEVICES: [&str; 6] = ["null", "zero", "full", "random", "urandom", "tty"];
+
+/// A container's launch.
+#[derive(Debug, PartialEq)]
+pub struct Plan {
+    pub isolation: Isolation,
+    pub limits: Limits,
+    pub places: Places,
+    /// Whether an earlier run left its private directory, which is then not this launch's to remove.
+    pub is_retry: bool,
+}
+
+/// The part of a plan that a worker has too.
+#[derive(Debug, PartialEq)]
+pub struct Isolation {
+    pub account: Account,
+    pub cgroup: Cgroup,
+    pub root: Root,
+    pub mounts: Mounts,
+    pub devices: Vec<PathBuf>,
+    pub network: Network,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Root {
+    /// The host's own, with no mounts, no init and no filter.
+    Unconfined,
+    /// A copy of the host's, in namespaces.
+    Host,
+    ReadOnlyHost,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Network {
+    Host,
+    LoopbackOnly,
+}
+
+impl Isolation {
+    fn unconfined(account: Account, cgroup: &Cgroup) -> Self {
+        Self {
+            account,
+            cgroup: cgroup.clone(),
+            root: Root::Unconfined,
+            mounts: Mounts::default(),
+            devices: Vec::new(),
+            network: Network::Host,
+        }
+    }
+
+    fn confined(host: &dyn Host, account: Account, cgroup: &Cgroup, mounts: Mounts) -> Self {
+        let devices = DEVICES.iter().map(|name| Path::new("/dev").join(name));
+        let devices = devices.filter(|device| host.owner(device).is_some()).collect();
+        Self { root: Root::Host, mounts, devices, ..Self::unconfined(account, cgroup) }
+    }
+
+    /// The least that needs all that `standard` does of the kernel.
+    pub fn trial(host: &dyn Host, account: Account) -> Self {
+        let cgroup = Cgroup { enforcement: Enforcement::Poll, unified: None, v1: Vec::new() };
+        Self::confined(host, account, &cgroup, Mounts::default())
+    }
+
+    pub fn is_confined(&self) -> bool {
+        self.root != Root::Unconfined
+    }
+}
+
+pub struct Planner<'a> {
+    pub policy: &'a Policy,
+    pub host: &'a dyn Host,
+    pub namespace_fault: Option<&'a str>,
+    pub cpuset: Option<&'a Branch>,
+}
+
+impl Planner<'_> {
+    pub fn container(&self, launch: &Launch, cgroup: &Cgroup) -> Result<Plan> {
+        let Self { policy, host, namespace_fault, cpuset } = *self;
+        let profile = launch.profile.max(policy.profile_floor);
+        if let Some(fault) = namespace_fault.filter(|_| profile > Profile::Basic) {
+            bail!("{profile} isolation cannot be applied on this host: {fault}");
+        }
+        let account = host.account(policy, &launch.user)?;
+        let places = Places::new(policy, launch)?;
+        let mut isolation = if profile == Profile::Basic {
+            Isolation::unconfined(account, cgroup)
+        } else {
+            let mut mounts = Mounts::new(policy, host, &account, &places.visible(policy, host))?;
+            for (name, target) in TEMPORARY {
+                mounts.replace(host, target, &places.own_disk.join(places.private()).join(name));
+            }
+            if cgroup.enforcement != Enforcement::Poll {
+                cgroup.branches().chain(cpuset).for_each(|branch| mounts.show_cgroup(host, branch));
+            }
+            Isolation::confined(host, account, cgroup, mounts)
+        };
+        if profile == Profile::Strict {
+            isolation.root = Root::ReadOnlyHost;
+            isolation.mounts.hide_homes(host, &isolation.account);
+        }
+        if !launch.host_network {
+            isolation.network = Network::LoopbackOnly;
+        }
+        let is_retry = host.has_directory(&places.own_disk, policy.node_uid, &places.private());
+        Ok(Plan { isolation, limits: launch.limits.clone(), places, is_retry })
+    }
+
+    pub fn worker(&self, account: Account, own: &Visible, cgroup: &Cgroup) -> Result<Isolation> {
+        if self.namespace_fault.is_some() {
+            return Ok(Isolation::unconfined(account, cgroup));
+        }
+        let mut mounts = Mounts::new(self.policy, self.host, &account, own)?;
+        // Otherwise a resource would be a way to read what `strict` hides.
+        if self.policy.profile_floor == Profile::Strict {
+            mounts.hide_homes(self.host, &account);
+        }
+        Ok(Isolation::confined(self.host, account, cgroup, mounts))
+    }
+}

@@ -1,0 +1,197 @@
+use std::path::{Path, PathBuf};
+
+use anyhow::Result;
+use keddah_executor_protocol::{Enforcement, Launch, Policy, Profile};
+use serde_json::json;
+
+use super::host::Host;
+use super::*;
+use crate::account::Account;
+use crate::cgroup::{Branch, Cgroup};
+
+const APPLICATION: &str = "usercache/ann/appcache/application_1_0001";
+const CONTAINER: &str = "container_1_0001_01_000002";
+
+/// Its `/home` is a link, it has no `/dev/tty`, and its `/closed` is closed to all.
+struct Imagined;
+
+impl Host for Imagined {
+    fn account(&self, _: &Policy, submitter: &str) -> Result<Account> {
+        Ok(Account { home: Some(Path::new("/people").join(submitter)), ..Account::bare(1001, 100) })
+    }
+
+    fn real_path(&self, path: &Path) -> Option<PathBuf> {
+        Some(if path == "/home" { "/var/home".into() } else { path.into() })
+    }
+
+    fn owner(&self, path: &Path) -> Option<u32> {
+        (path != "/dev/tty").then_some(if path == "/people/ann" { 1001 } else { 0 })
+    }
+
+    fn is_link(&self, path: &Path) -> bool {
+        path == "/sys/fs/cgroup/cpu"
+    }
+
+    fn has_directory(&self, _: &Path, _: u32, beneath: &Path) -> bool {
+        beneath == APPLICATION
+    }
+
+    fn barriers(&self, _: &Account, paths: &[&Path]) -> Result<Vec<PathBuf>> {
+        Ok(paths
+            .iter()
+            .filter(|path| path.starts_with("/closed"))
+            .map(|_| "/closed".into())
+            .collect())
+    }
+}
+
+fn policy() -> Policy {
+    let local_dirs = vec!["/full".into(), "/disk".into()];
+    Policy { local_dirs, log_dirs: vec!["/logs".into()], ..Policy::default() }
+}
+
+fn launch(profile: Profile) -> Launch {
+    let limits = json!({
+        "swap_bytes": 0, "vcores": 1, "processes": 9, "open_files": 9, "core_bytes": 0, "grace_ms": 0, "kill_wait_ms": 0,
+    });
+    serde_json::from_value(json!({
+        "container": CONTAINER, "user": "ann", "local_dirs": [1], "log_dir": 0, "links": [],
+        "profile": profile, "host_network": true, "limits": limits,
+    }))
+    .unwrap()
+}
+
+fn cgroup(enforcement: Enforcement, mount: &str, controllers: &[&str]) -> Cgroup {
+    let controllers = controllers.iter().map(|name| name.to_string()).collect();
+    let branch =
+        Branch { mount: mount.into(), directory: Path::new(mount).join("own"), controllers };
+    match enforcement {
+        Enforcement::V1 => Cgroup { enforcement, unified: None, v1: vec![branch] },
+        _ => Cgroup { enforcement, unified: Some(branch), v1: Vec::new() },
+    }
+}
+
+fn polled() -> Cgroup {
+    cgroup(Enforcement::Poll, CGROUP_MOUNT, &[])
+}
+
+fn planner(policy: &Policy) -> Planner<'_> {
+    Planner { policy, host: &Imagined, namespace_fault: None, cpuset: None }
+}
+
+fn isolation(policy: &Policy, launch: &Launch) -> Isolation {
+    planner(policy).container(launch, &polled()).unwrap().isolation
+}
+
+fn sources(isolation: &Isolation, writable: bool) -> Vec<&str> {
+    let binds = isolation.mounts.binds.iter().filter(|bind| bind.writable == writable);
+    binds.map(|bind| bind.source.to_str().unwrap()).collect()
+}
+
+fn hides(isolation: &Isolation, path: &str) -> bool {
+    isolation.mounts.hidden.contains(&path.into())
+}
+
+#[test]
+fn a_job_gets_the_floor_or_more() {
+    use Profile::*;
+    for (profile_floor, asked, root) in [
+        (Basic, Basic, Root::Unconfined),
+        (Basic, Strict, Root::ReadOnlyHost),
+        (Standard, Basic, Root::Host),
+        (Strict, Standard, Root::ReadOnlyHost),
+    ] {
+        let launch = Launch { host_network: false, ..launch(asked) };
+        let planned = isolation(&Policy { profile_floor, ..policy() }, &launch);
+        assert_eq!((planned.root, planned.network), (root, Network::LoopbackOnly));
+        assert_eq!(planned.mounts.binds.is_empty(), root == Root::Unconfined);
+        for home in ["/var/home", "/root", "/people/ann"] {
+            assert_eq!(hides(&planned, home), root == Root::ReadOnlyHost, "{home}");
+        }
+    }
+}
+
+#[test]
+fn a_container_writes_only_its_own_directories_and_reads_what_a_full_disk_kept() {
+    let planned = isolation(&policy(), &launch(Profile::Standard));
+    let private = format!("/disk/usercache/ann/private/{CONTAINER}");
+    assert_eq!(
+        sources(&planned, true),
+        [
+            format!("/disk/{APPLICATION}"),
+            format!("/logs/application_1_0001/{CONTAINER}"),
+            format!("{private}/tmp"),
+            format!("{private}/var-tmp"),
+        ]
+    );
+    assert_eq!(
+        sources(&planned, false),
+        [
+            "/disk/filecache",
+            "/disk/usercache/ann/filecache",
+            &format!("/disk/{APPLICATION}/filecache"),
+            &format!("/full/{APPLICATION}"),
+        ]
+    );
+    for path in ["/full", "/disk", "/logs", "/var/lib/keddah/executor", "/run/user", CGROUP_MOUNT] {
+        assert!(hides(&planned, path), "{path}");
+    }
+    assert_eq!(planned.network, Network::Host);
+    assert!(planned.devices.contains(&"/dev/null".into()));
+    assert!(!planned.devices.contains(&"/dev/tty".into()));
+}
+
+#[test]
+fn a_shared_path_is_not_made_private_and_the_way_to_it_is_cleared() {
+    let policy = Policy { shared_paths: vec!["/tmp".into(), "/closed/data".into()], ..policy() };
+    let planned = isolation(&policy, &launch(Profile::Standard));
+    let at_tmp = planned.mounts.binds.iter().filter(|bind| bind.target == Path::new("/tmp"));
+    assert_eq!(at_tmp.map(|bind| &bind.source).collect::<Vec<_>>(), [Path::new("/tmp")]);
+    assert!(hides(&planned, "/closed"));
+}
+
+#[test]
+fn a_container_sees_its_own_cgroup_read_only_as_the_root() {
+    let policy = policy();
+    let with = |cgroup| planner(&policy).container(&launch(Profile::Standard), &cgroup).unwrap();
+    let v2 = with(cgroup(Enforcement::V2, CGROUP_MOUNT, &[])).isolation;
+    assert!(sources(&v2, false).contains(&"/sys/fs/cgroup/own") && !hides(&v2, CGROUP_MOUNT));
+    let mount = "/sys/fs/cgroup/cpu,cpuacct";
+    let v1 = with(cgroup(Enforcement::V1, mount, &["cpu", "cpuacct"])).isolation;
+    assert!(hides(&v1, CGROUP_MOUNT));
+    assert_eq!(v1.mounts.aliases, [("/sys/fs/cgroup/cpu".into(), mount.into())]);
+}
+
+#[test]
+fn what_cannot_be_done_is_refused_before_there_is_a_plan() {
+    let policy = policy();
+    for (namespace_fault, local_dirs, expected) in [
+        (
+            Some("no namespaces"),
+            vec![0],
+            "standard isolation cannot be applied on this host: no namespaces",
+        ),
+        (None, vec![], "the launch names no local directory"),
+        (None, vec![0, 2], "the executor's policy has no directory number 2"),
+        (None, vec![0, 1, 0], "a local directory is named twice"),
+    ] {
+        let launch = Launch { local_dirs, ..launch(Profile::Basic) };
+        let planned = Planner { namespace_fault, ..planner(&policy) }.container(&launch, &polled());
+        assert_eq!(planned.unwrap_err().to_string(), expected);
+    }
+}
+
+#[test]
+fn a_worker_is_confined_wherever_it_can_be_and_loses_homes_under_a_strict_floor() {
+    for (profile_floor, namespace_fault, root) in [
+        (Profile::Basic, Some("no namespaces"), Root::Unconfined),
+        (Profile::Basic, None, Root::Host),
+        (Profile::Strict, None, Root::Host),
+    ] {
+        let policy = Policy { profile_floor, ..policy() };
+        let planner = Planner { namespace_fault, ..planner(&policy) };
+        let planned = planner.worker(Account::bare(1, 1), &Visible::default(), &polled()).unwrap();
+        assert_eq!(planned.root, root);
+        assert_eq!(hides(&planned, "/root"), profile_floor == Profile::Strict);
+    }
+}

@@ -15,6 +15,8 @@ use serde_json::{Value, json};
 
 use crate::arena::ACTS;
 
+mod launches;
+
 struct Service {
     daemon: Daemon,
     scratch: Scratch,
@@ -49,12 +51,17 @@ impl Service {
             fs::create_dir(scratch.join(name)).unwrap();
             chown(scratch.join(name), Some(node.uid), Some(node.gid)).unwrap();
         }
-        let policy = write_policy(&scratch, cgroups, "");
-        let mut command =
-            scratch.command_as(&scratch.user, scratch.install("keddah-executor", scratch.path()));
-        let mut daemon = Daemon::start(command.arg(&policy), &scratch.join("executor.log"));
+        write_policy(&scratch, cgroups, "");
+        scratch.install("keddah-executor", scratch.path());
+        Some(Self { daemon: Self::serve(&scratch, "executor.log"), scratch, launches: 0.into() })
+    }
+
+    fn serve(scratch: &Scratch, log: &str) -> Daemon {
+        let mut command = scratch.command_as(&scratch.user, scratch.join("keddah-executor"));
+        command.arg(scratch.join("container-executor.cfg"));
+        let mut daemon = Daemon::start(&mut command, &scratch.join(log));
         daemon.wait_until("the executor is ready", |daemon| daemon.log().contains("limits: "));
-        Some(Self { daemon, scratch, launches: 0.into() })
+        daemon
     }
 
     fn send_as(&self, user: &str, frames: &[&str]) -> String {
@@ -72,6 +79,11 @@ impl Service {
     }
 
     fn launch(&self, changes: Value, script: &str) -> String {
+        self.send_as("daemon", &[&self.launch_request(changes).to_string(), script, ""])
+    }
+
+    /// In the first release's words.
+    fn launch_request(&self, changes: Value) -> Value {
         self.launches.set(self.launches.get() + 1);
         let mut launch = json!({
             "container": format!("container_1_{:04}_01_000001", self.launches.get()), "user": "games", "local_dirs": [0],
@@ -83,7 +95,7 @@ impl Service {
             },
         });
         launch.as_object_mut().unwrap().extend(changes.as_object().unwrap().clone());
-        self.send_as("daemon", &[&json!({ "launch": launch }).to_string(), script, ""])
+        json!({ "launch": launch })
     }
 
     fn assert_outside_untouched(&self) {

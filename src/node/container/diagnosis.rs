@@ -4,7 +4,8 @@ use std::fmt::Write;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use keddah_executor_protocol::{Cause, End, ExitRecord, Process, Usage};
+use keddah_executor_protocol::layout::PRELAUNCH_ERR;
+use keddah_executor_protocol::{Cause, End, ExitRecord, Fault, Process, Usage};
 use nix::sys::signal::Signal;
 
 use super::life::{Verdict, lost};
@@ -55,6 +56,11 @@ pub fn diagnose(id: ContainerId, record: &ExitRecord, stop: Option<&Verdict>) ->
         );
     }
     verdict
+}
+
+/// Whether a launch failed in a way that a sound disk might mend. With no word on whose fault it was, it might.
+pub fn may_be_misplaced(record: &ExitRecord) -> bool {
+    record.failure.as_ref().is_none_or(|failure| failure.fault == Fault::Node)
 }
 
 fn own_end(code: ExitCode, signal: Option<i32>) -> Verdict {
@@ -184,7 +190,7 @@ pub fn error_tails(log_dir: &Path, bytes: u64) -> std::io::Result<String> {
     let directory = JobDirectory::of_logs(log_dir)?;
     let files: Vec<_> =
         directory.list()?.into_iter().filter(|file| file.size > 0 && bytes > 0).collect();
-    let prelaunch = files.iter().find(|file| file.name == "prelaunch.err");
+    let prelaunch = files.iter().find(|file| file.name == PRELAUNCH_ERR);
     let stderr = files
         .iter()
         .filter(|file| file.name.to_lowercase().contains("stderr"))

@@ -11,7 +11,8 @@ use tokio::net::UnixStream;
 use tokio::process::{Child, Command};
 use tracing::{debug, warn};
 
-use super::{Connection, Hosting};
+use super::connection::Connection;
+use super::policy::Hosting;
 
 pub struct Embedded {
     policy: Policy,

@@ -1,23 +1,20 @@
 //! The NodeManager's side of the executor's socket.
 
+mod connection;
 mod embedded;
 mod policy;
 
-use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, bail};
 use futures_util::future::BoxFuture;
-use keddah_executor_protocol::{
-    self as protocol, MAX_FRAME_BYTES, NodeFacts, Reply, Request, WorkerTask, descriptor_path,
-};
-use serde::Serialize;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use keddah_executor_protocol::{self as protocol, NodeFacts, Reply, Request, WorkerTask};
 use tokio::net::UnixStream;
 use tokio::sync::Mutex;
 
+pub use connection::Connection;
 pub use policy::{Hosting, configured_dirs};
 
 use super::worker::{SpawnWorker, WorkerScope};
@@ -63,7 +60,7 @@ impl Executor {
             connected = Connection::to(&self.socket).await;
         }
         let mut connection = connected?;
-        connection.send(request).await?;
+        connection.begin(request, &self.facts.abilities).await?;
         Ok(connection)
     }
 
@@ -108,64 +105,6 @@ pub async fn describe_executor(config: &Config, socket: &std::path::Path) -> Res
     }
 }
 
-pub struct Connection {
-    stream: UnixStream,
-    /// The part of a frame that has arrived, kept here so that `receive` can be cancelled.
-    partial: Vec<u8>,
-}
-
-impl Connection {
-    async fn to(socket: &std::path::Path) -> Result<Self> {
-        let connect = async {
-            let (directory, name) =
-                socket.parent().zip(socket.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
-            let directory = File::open(directory)?;
-            UnixStream::connect(descriptor_path(&directory, name)).await
-        };
-        let advice = || {
-            format!(
-                "cannot reach the executor at {}; is keddah-executor running?",
-                socket.display()
-            )
-        };
-        Ok(Self::over(connect.await.with_context(advice)?))
-    }
-
-    fn over(stream: UnixStream) -> Self {
-        Self { stream, partial: Vec::new() }
-    }
-
-    pub async fn send(&mut self, message: &impl Serialize) -> Result<()> {
-        Ok(self.stream.write_all(&protocol::encode(message)?).await?)
-    }
-
-    pub async fn send_bytes(&mut self, bytes: &[u8]) -> Result<()> {
-        Ok(self.stream.write_all(&protocol::encode_bytes(bytes)?).await?)
-    }
-
-    /// Reads nothing past the frame, since a worker's output may follow it.
-    pub async fn receive(&mut self) -> Result<Reply> {
-        loop {
-            let length =
-                self.partial.first_chunk().map(|length| u32::from_be_bytes(*length) as usize);
-            let missing = 4 + length.unwrap_or(0).min(MAX_FRAME_BYTES) - self.partial.len();
-            if missing == 0 {
-                return Ok(serde_json::from_slice(&std::mem::take(&mut self.partial)[4..])?);
-            }
-            if (&mut self.stream).take(missing as u64).read_buf(&mut self.partial).await? == 0 {
-                bail!("the executor closed the connection");
-            }
-        }
-    }
-
-    async fn expect_reply(&mut self) -> Result<Reply> {
-        match self.receive().await? {
-            Reply::Refused(reason) => Err(anyhow!(reason)),
-            reply => Ok(reply),
-        }
-    }
-}
-
 impl SpawnWorker for Executor {
     fn spawn(&self, task: WorkerTask, scope: WorkerScope) -> BoxFuture<'_, io::Result<UnixStream>> {
         let spawn = async move {
@@ -178,7 +117,7 @@ impl SpawnWorker for Executor {
             };
             let mut connection = self.open(&Request::Worker { task, scope }).await?;
             connection.expect_reply().await?;
-            anyhow::Ok(connection.stream)
+            anyhow::Ok(connection.into_stream())
         };
         Box::pin(async { spawn.await.map_err(|error| io::Error::other(format!("{error:#}"))) })
     }

@@ -9,7 +9,7 @@ use keddah_executor_protocol::{
 use tokio::time::{Instant, sleep, sleep_until};
 use tracing::{debug, info, warn};
 
-use super::diagnosis::{diagnose, error_tails, usage_of};
+use super::diagnosis::{diagnose, error_tails, may_be_misplaced, usage_of};
 use super::driver::{Command, Driver};
 use super::life::{Event, Phase, Verdict};
 use crate::cache::hidden_staging_advice;
@@ -38,6 +38,7 @@ impl Driver {
 
     fn launch_request(&mut self) -> Result<(Request, String)> {
         let (launch, script) = self.prepare_launch()?;
+        self.node.executor.facts.abilities.check_launch(&launch)?;
         let request = Request::Launch(Box::new(launch));
         let frames =
             [serde_json::to_vec(&request)?.len(), script.len(), self.context.credentials.len()];
@@ -99,7 +100,7 @@ impl Driver {
         let mut next_sample = Instant::now() + interval;
         loop {
             for control in controls.drain(..) {
-                let _ = monitor.send(&control).await;
+                let _ = monitor.control(&control).await;
             }
             tokio::select! {
                 reply = monitor.receive() => match reply? {
@@ -154,6 +155,10 @@ impl Driver {
     async fn conclude(&mut self, record: &ExitRecord) {
         let mut verdict = diagnose(self.id(), record, self.record.life.stop.as_ref());
         if let End::SetupFailed(_) = record.end {
+            debug!("{}: its launch failed: {:?}", self.id(), record.failure);
+            if !may_be_misplaced(record) {
+                return self.advance(Event::Failed(verdict));
+            }
             let health = &self.node.health;
             health.check_disks(&self.node).await;
             let good = health.good_local_dirs();

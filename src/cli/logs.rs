@@ -11,6 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::options::ConfigOptions;
 use super::output::{notice, one_line, run_client};
 use keddah_client::{Cluster, LogError, LogPiece, NodeClient, Watcher, last_lines};
+use keddah_executor_protocol::layout::{LAUNCH_SCRIPT, PRELAUNCH_ERR, PRELAUNCH_OUT};
 use keddah_model::{ApplicationId, ContainerId, ContainerReport, ContainerState};
 
 const EXAMPLES: &str = "\
@@ -20,7 +21,7 @@ Examples:
   keddah logs container_1700000000000_0001_01_000002 --follow";
 
 /// Written by the node, and shown only when asked for.
-const NODE_FILES: [&str; 3] = ["directory.info", "launch_container.sh", "prelaunch.out"];
+const NODE_FILES: [&str; 3] = ["directory.info", LAUNCH_SCRIPT, PRELAUNCH_OUT];
 const MAX_FOLLOWED_FILES: usize = 64;
 
 /// Print the logs of an application or a container: running, finished or aggregated
@@ -162,7 +163,7 @@ impl Printer {
             "stdout",
             "stderr",
             "syslog",
-            "prelaunch.err",
+            PRELAUNCH_ERR,
         ]);
         for name in expected.filter(|name| self.args.wants_file(name)) {
             sizes.entry(name.to_owned()).or_default();

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, anyhow};
 use futures_util::future::BoxFuture;
 use keddah_executor_protocol::NodeFacts;
+use keddah_executor_protocol::layout::NODE_STATE;
 use tokio::net::TcpListener;
 use tokio::sync::{Mutex, watch};
 use tokio::task::JoinHandle;
@@ -51,7 +52,7 @@ pub struct NodeManager {
 }
 
 pub fn state_dir(config: &Config, local_dirs: &[PathBuf]) -> Result<PathBuf> {
-    let beside_the_cache = || local_dirs.first().map(|first| first.join("nmPrivate"));
+    let beside_the_cache = || local_dirs.first().map(|first| first.join(NODE_STATE));
     config.get(&STATE_DIR)?.or_else(beside_the_cache).context("the node has no local directory")
 }
 

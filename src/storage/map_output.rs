@@ -5,6 +5,7 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use keddah_executor_protocol::layout::application_dir;
 use keddah_model::ApplicationId;
 
 use crate::JobDirectory;
@@ -25,7 +26,7 @@ pub struct Outputs(Vec<JobDirectory>);
 
 impl Outputs {
     pub fn of(user: &str, application: ApplicationId, local_dirs: &[PathBuf]) -> Self {
-        let path = format!("usercache/{user}/appcache/{application}");
+        let path = application_dir(user, application);
         Self(local_dirs.iter().filter_map(|disk| JobDirectory::open(disk, &path).ok()).collect())
     }
 

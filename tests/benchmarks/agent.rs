@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
+use keddah_executor_protocol::layout::application_dir;
 use keddah_model::*;
 use keddah_test_support::hadoop::{Site, StockNm};
 use keddah_test_support::{Daemon, FakeRm, RM_IDENTIFIER, Scratch, User, free_port, wait_until};
@@ -171,7 +172,7 @@ impl Agent {
     }
 
     pub fn application_dir(&self) -> PathBuf {
-        self.scratch().join(format!("local/usercache/ann/appcache/{}", self.attempt.application))
+        self.scratch().join("local").join(application_dir("ann", self.attempt.application))
     }
 }
 

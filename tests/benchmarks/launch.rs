@@ -6,6 +6,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
+use keddah_executor_protocol::layout::LAUNCH_SCRIPT;
 use keddah_model::*;
 use keddah_test_support::{Scratch, User, local_file, shell};
 use tokio::runtime::Runtime;
@@ -48,7 +49,7 @@ fn same_script_in_bubblewrap(agent: &Agent, container: ContainerId) -> Command {
     fs::create_dir(&work).unwrap();
     // Without capabilities, root can write only what is its own.
     Command::new("chown").args(["-R", "0"]).arg(logs.parent().unwrap()).status().unwrap();
-    bubblewrap(&logs.join("launch_container.sh"), &work, &logs)
+    bubblewrap(&logs.join(LAUNCH_SCRIPT), &work, &logs)
 }
 
 pub fn measure(runtime: &Runtime) {

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::failure::Failure;
 use crate::worker::WorkerScope;
+use keddah_executor_protocol::layout::{FILE_CACHE, application_dir, user_dir};
 use keddah_model::{ApplicationId, LocalResource, Millis, ResourceKind, ResourceUrl, Visibility};
 use keddah_storage as storage;
 
@@ -21,15 +22,14 @@ pub enum Scope {
 impl Scope {
     /// Where this scope's entries are, on one local directory.
     pub fn root(&self, local_dir: &Path) -> PathBuf {
-        let of_user = |user| local_dir.join("usercache").join(user);
         let owner = match self {
             Self::Public => local_dir.to_owned(),
-            Self::Private { user } => of_user(user),
+            Self::Private { user } => local_dir.join(user_dir(user)),
             Self::Application { user, application } => {
-                of_user(user).join(format!("appcache/{application}"))
+                local_dir.join(application_dir(user, application))
             }
         };
-        owner.join("filecache")
+        owner.join(FILE_CACHE)
     }
 
     pub fn worker(&self) -> WorkerScope {

@@ -6,6 +6,7 @@ use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use keddah_executor_protocol::layout::USER_CACHE;
 use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
@@ -145,7 +146,7 @@ fn scopes_on_disk(local_dirs: &[PathBuf]) -> Vec<Scope> {
     let has_public =
         local_dirs.iter().any(|dir| names_in(Scope::Public.root(dir)).next().is_some());
     let users: BTreeSet<String> =
-        local_dirs.iter().flat_map(|dir| names_in(dir.join("usercache"))).collect();
+        local_dirs.iter().flat_map(|dir| names_in(dir.join(USER_CACHE))).collect();
     let private = users.into_iter().map(|user| Scope::Private { user });
     has_public.then_some(Scope::Public).into_iter().chain(private).collect()
 }

@@ -13,6 +13,7 @@ use base64::prelude::BASE64_STANDARD;
 
 pub use environment::Environment;
 
+use keddah_executor_protocol::layout::{APP_CACHE, PRELAUNCH_ERR, PRELAUNCH_OUT, TOKENS, user_dir};
 use keddah_model::{ContainerId, LaunchContext, NodeId};
 
 /// What only the node knows about a launch.
@@ -32,12 +33,12 @@ pub struct Placement<'a> {
 
 impl Placement<'_> {
     fn user_dirs(&self) -> impl Iterator<Item = PathBuf> {
-        self.local_dirs.iter().map(|disk| disk.join("usercache").join(self.user))
+        self.local_dirs.iter().map(|disk| disk.join(user_dir(self.user)))
     }
 
     fn application_dirs(&self) -> impl Iterator<Item = PathBuf> {
         self.user_dirs()
-            .map(|home| home.join("appcache").join(self.container.application().to_string()))
+            .map(|home| home.join(APP_CACHE).join(self.container.application().to_string()))
     }
 
     fn variables(&self, home: &str) -> Vec<(String, String)> {
@@ -47,7 +48,7 @@ impl Placement<'_> {
             paths.iter().map(|path| path.to_string_lossy()).collect::<Vec<_>>().join(",")
         };
         let fixed = [
-            ("HADOOP_TOKEN_FILE_LOCATION", list(vec![work.join("container_tokens")])),
+            ("HADOOP_TOKEN_FILE_LOCATION", list(vec![work.join(TOKENS)])),
             ("CONTAINER_ID", self.container.to_string()),
             ("NM_PORT", self.node.port.to_string()),
             ("NM_HOST", self.node.host.clone()),
@@ -98,8 +99,8 @@ pub fn launch_script(
 
     let mut script = String::from("#!/bin/bash\n\nset -o pipefail -e\n");
     let mut line = |text: String| _ = writeln!(script, "{text}");
-    line(format!("export PRELAUNCH_OUT={}\nexec >\"${{PRELAUNCH_OUT}}\"", log("prelaunch.out")));
-    line(format!("export PRELAUNCH_ERR={}\nexec 2>\"${{PRELAUNCH_ERR}}\"", log("prelaunch.err")));
+    line(format!("export PRELAUNCH_OUT={}\nexec >\"${{PRELAUNCH_OUT}}\"", log(PRELAUNCH_OUT)));
+    line(format!("export PRELAUNCH_ERR={}\nexec 2>\"${{PRELAUNCH_ERR}}\"", log(PRELAUNCH_ERR)));
     line("echo \"Setting up env variables\"".into());
     let inherited =
         environment.inherited.iter().filter(|(name, _)| !from_application.contains_key(*name));

@@ -14,11 +14,11 @@ use serde::Deserialize;
 
 use super::access::Viewer;
 use super::{NodeContainer, Sample, Site, follow, log_files};
+use keddah_executor_protocol::layout::LAUNCH_SCRIPT;
 use keddah_http::Answer;
 use keddah_http::page::{Block, Cell, Chart, Link, Page, size};
 use keddah_model::*;
 
-const LAUNCH_SCRIPT: &str = "launch_container.sh";
 const MAX_SCRIPT_BYTES: u64 = 256 << 10;
 const TAIL_BYTES: i64 = 64 << 10;
 

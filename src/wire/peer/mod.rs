@@ -9,12 +9,13 @@ use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex, Once};
 
+use keddah_executor_protocol::layout::{CONTAINERS_CGROUP, WORKERS_CGROUP};
 use tokio::net::TcpStream;
 
 use sockets::Socket;
 
 /// Sockets made beneath cgroups of these names belong to jobs.
-const JOB_CGROUPS: [&str; 2] = ["keddah-containers", "keddah-workers"];
+const JOB_CGROUPS: [&str; 2] = [CONTAINERS_CGROUP, WORKERS_CGROUP];
 const MAX_REMEMBERED_CGROUPS: usize = 4096;
 
 #[derive(Clone, Debug, PartialEq, Eq)]

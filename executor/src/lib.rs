@@ -11,6 +11,7 @@ mod directories;
 mod executor;
 mod failure;
 mod handover;
+mod hosting;
 mod launch;
 mod layout;
 mod ledger;
@@ -29,5 +30,5 @@ mod sys;
 mod tree;
 mod worker;
 
+pub use hosting::{check_policy_file, serve_embedded, serve_policy_file};
 pub use policy_file::parse as parse_policy;
-pub use server::{check_policy_file, serve_embedded, serve_policy_file};

@@ -3,106 +3,35 @@
 use std::fs::{self, File, Permissions};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{PermissionsExt, chown};
-use std::os::unix::net::{UnixDatagram, UnixListener, UnixStream};
-use std::path::Path;
+use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
+use keddah_executor_protocol::{Control, Policy, Profile, Reply, descriptor_path, receive, send};
 use nix::poll::{PollFd, PollFlags, poll};
-use nix::sys::signal::{SigSet, Signal};
-use nix::sys::signalfd::{SfdFlags, SignalFd};
+use nix::sys::signal::Signal;
+use nix::sys::signalfd::SignalFd;
 use nix::sys::socket::{getsockopt, sockopt::PeerCredentials};
-use nix::sys::stat::{Mode, umask};
-use nix::unistd;
 
-use crate::account::is_privileged;
 use crate::answerer::Spare;
 use crate::cgroup::Subtree;
-use crate::directories::{READ_DIRECTORY, open_if_present};
 use crate::executor::Executor;
 use crate::handover::Greeting;
 use crate::launch;
-use crate::policy_file;
 use crate::processes::reap_ended;
 use crate::sandbox::Seccomp;
 use crate::slot::PATIENCE;
 use crate::state::{State, own_directory};
-use crate::{sys, tree};
-use keddah_executor_protocol::{
-    Control, Embedding, Hangup, Policy, Profile, Reply, descriptor_path, receive, send,
-};
 
-/// Serves as a system service until SIGTERM, leaving containers running. SIGHUP reloads the policy.
-pub fn serve_policy_file(file: &Path) -> Result<()> {
-    ensure!(is_privileged(), "the executor service must run as root");
-    let file = std::path::absolute(file)?;
-    let signals = take_over_process()?;
-    let mut server = Server::start(policy_file::load(&file)?)?;
-    let facts = server.executor.facts()?;
-    eprintln!("limits: {}; isolation: {} or more", facts.enforcement, facts.profile_floor);
-    notify_systemd("READY=1");
-    while server.serve(&signals, None)? == Some(Signal::SIGHUP) {
-        match policy_file::load(&file).and_then(|policy| server.reload(policy)) {
-            Ok(()) => eprintln!("reloaded {}", file.display()),
-            Err(error) => eprintln!("keeping the old policy: {error:#}"),
-        }
-    }
-    server.executor.cgroups.remove_if_unused()
-}
-
-pub fn check_policy_file(file: &Path) -> Result<()> {
-    Seccomp::compile(&policy_file::load(file)?.extra_system_calls).map(drop)
-}
-
-/// Serves the process that started it, which has the same privileges, until that hangs up standard input.
-pub fn serve_embedded() -> Result<()> {
-    let signals = take_over_process()?;
-    // Out of reach of the terminal's Ctrl-C, so that it can clean up after its parent.
-    let _ = unistd::setsid();
-    let parent = UnixStream::from(std::io::stdin().as_fd().try_clone_to_owned()?);
-    let Embedding { policy, on_hangup } =
-        receive(&parent).context("only keddah itself starts this command")?;
-    let mut server = match Server::start(policy) {
-        Ok(server) => server,
-        Err(error) => return send(&parent, &Reply::Refused(format!("{error:#}"))),
-    };
-    let _ = send(&parent, &Reply::Node(server.executor.facts()?));
-    // A signal meant for everything in a unit or a session leaves the order of stopping to the parent.
-    while server.serve(&signals, Some(&parent))?.is_some() {}
-    drop(server.listener.take());
-    if let Hangup::EndContainers { remove } = on_hangup {
-        server.end_containers(&signals)?;
-        remove.iter().try_for_each(|directory| remove_tree(directory))?;
-    }
-    server.executor.cgroups.remove_if_unused()
-}
-
-fn take_over_process() -> Result<SignalFd> {
-    sys::close_all_except(&[]).context("keddah needs Linux 5.14 or later")?;
-    sys::restore_signal_defaults();
-    umask(Mode::from_bits_truncate(0o022));
-    unistd::chdir("/")?;
-    let signals =
-        SigSet::from_iter([Signal::SIGCHLD, Signal::SIGHUP, Signal::SIGINT, Signal::SIGTERM]);
-    (signals | Signal::SIGPIPE).thread_set_mask()?;
-    Ok(SignalFd::with_flags(&signals, SfdFlags::SFD_CLOEXEC)?)
-}
-
-fn notify_systemd(message: &str) {
-    if let (Some(path), Ok(socket)) = (std::env::var_os("NOTIFY_SOCKET"), UnixDatagram::unbound()) {
-        let _ = socket.send_to(message.as_bytes(), path);
-    }
-}
-
-struct Server {
-    executor: Executor,
+pub struct Server {
+    pub executor: Executor,
     state: State,
     listener: Option<UnixListener>,
     _claim: File,
 }
 
 impl Server {
-    fn start(policy: Policy) -> Result<Self> {
+    pub fn start(policy: Policy) -> Result<Self> {
         let state = State::open(&policy.state_dir)?;
         let claim = state.claim()?;
         let seccomp = Seccomp::compile(&policy.extra_system_calls)?;
@@ -121,7 +50,7 @@ impl Server {
         Ok(server)
     }
 
-    fn reload(&mut self, policy: Policy) -> Result<()> {
+    pub fn reload(&mut self, policy: Policy) -> Result<()> {
         let fixed = |policy: &Policy| {
             let Policy {
                 node_uid,
@@ -148,15 +77,17 @@ impl Server {
 
     /// Whatever a launch acquired, and whatever is found under our cgroup, has a monitor or goes.
     fn clear_the_unmonitored(&self) -> Result<()> {
+        let mut stuck = Vec::new();
         for name in self.state.containers()? {
             if let Some(slot) = self.state.slot(&name)?.filter(|slot| slot.try_hold())
                 && let Err(error) = slot.release(PATIENCE)
             {
                 eprintln!("{error:#}");
+                stuck.push(name.to_string());
             }
         }
         let containers = &self.executor.cgroups.containers;
-        for name in containers.children() {
+        for name in containers.children().into_iter().filter(|name| !stuck.contains(name)) {
             let slot = name
                 .clone()
                 .try_into()
@@ -174,7 +105,7 @@ impl Server {
     }
 
     /// Returns the signal that interrupted it, or `None` when `parent` hangs up.
-    fn serve(&self, signals: &SignalFd, parent: Option<&UnixStream>) -> Result<Option<Signal>> {
+    pub fn serve(&self, signals: &SignalFd, parent: Option<&UnixStream>) -> Result<Option<Signal>> {
         let listener = self.listener.as_ref().context("no longer listening")?;
         let mut spare = Spare::default();
         loop {
@@ -215,7 +146,11 @@ impl Server {
         spare.answer(&self.executor, connection)
     }
 
-    fn end_containers(&self, signals: &SignalFd) -> Result<()> {
+    pub fn stop_listening(&mut self) {
+        self.listener = None;
+    }
+
+    pub fn end_containers(&self, signals: &SignalFd) -> Result<()> {
         const STOP_WITHIN_MS: u16 = 10_000;
         // Repeated, because a monitor that is just starting cannot be reached yet.
         for _ in 0..STOP_WITHIN_MS / 50 {
@@ -265,14 +200,4 @@ fn listen(policy: &Policy) -> Result<UnixListener> {
     fs::set_permissions(&path, Permissions::from_mode(0o660))?;
     listener.set_nonblocking(true)?;
     Ok(listener)
-}
-
-/// For the directories of a one-host cluster, once nothing runs that could change them.
-fn remove_tree(path: &Path) -> Result<()> {
-    if let Some(directory) = open_if_present(rustix::fs::CWD, path, READ_DIRECTORY)? {
-        tree::empty(directory.as_fd())
-            .with_context(|| format!("cannot remove {}", path.display()))?;
-        fs::remove_dir(path)?;
-    }
-    Ok(())
 }

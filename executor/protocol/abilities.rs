@@ -46,7 +46,8 @@ abilities! {
         LogCap = "log-cap",
         ScratchCap = "scratch-cap";
     since:
-        Negotiation = "negotiation";
+        Negotiation = "negotiation",
+        Weighing = "weighing";
 }
 
 /// Held by name, because a later version states some that this one has never heard of.

@@ -34,6 +34,7 @@ pub enum Step {
     SetLimits,
     WatchMemory,
     OpenMailbox,
+    ConfirmWanted,
     OpenGate,
     AwaitExec,
     HandOverFiles,

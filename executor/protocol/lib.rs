@@ -26,7 +26,7 @@ pub use frame::{
 pub use names::{ApplicationName, ContainerName, LinkName, UserName};
 pub use policy::{Embedding, Hangup, Policy};
 pub use record::{Cause, End, ExitRecord, Process, Usage};
-pub use reply::{Inventory, NodeFacts, Reply};
+pub use reply::{Holding, Inventory, NodeFacts, Reply};
 pub use request::{
     Control, JobSignal, Launch, Limits, Removal, Request, SMALL_ARENAS, WorkerScope,
 };

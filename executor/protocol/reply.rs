@@ -18,7 +18,8 @@ pub enum Reply {
     Refused(String),
     Node(NodeFacts),
     Inventory(Inventory),
-    /// The container was never launched here, or has been forgotten.
+    Holdings(Vec<Holding>),
+    /// The container was never launched here, has been forgotten, or its launch was withdrawn.
     Unknown,
     /// From a worker's supervisor, or from a monitor that states no abilities.
     Started,
@@ -56,6 +57,16 @@ pub struct Inventory {
     pub containers: Vec<ContainerName>,
     pub applications: Vec<(UserName, ApplicationName)>,
     pub logs: Vec<ApplicationName>,
+}
+
+/// One directory of a job's on a disk.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Holding {
+    pub application: ApplicationName,
+    /// `None` for what the application's containers share.
+    pub container: Option<ContainerName>,
+    pub is_logs: bool,
+    pub bytes: u64,
 }
 
 impl Reply {

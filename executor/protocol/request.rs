@@ -26,6 +26,7 @@ pub enum Request {
     /// not with `Started`, which is all that a NodeManager of the first release can read.
     Negotiate,
     /// Followed by two raw frames, the script and the credentials. Attaches if the container was launched before.
+    /// A `Stop`, or a hang-up, that comes before the job starts withdraws the launch.
     Launch(Box<Launch>),
     Attach(ContainerName),
     /// The containers that run or have an exit record, and the applications that have directories.
@@ -33,6 +34,8 @@ pub enum Request {
     /// Drops a finished container's exit record, which lets it be launched again.
     Forget(ContainerName),
     Remove(Removal),
+    /// What jobs hold on the disk of this local or log directory. Needs `Weighing`.
+    Weigh(PathBuf),
     /// After `Started`, the connection is the worker's standard input and output.
     Worker {
         task: WorkerTask,
@@ -85,6 +88,8 @@ pub enum Removal {
     Container(UserName, ContainerName),
     Application(UserName, ApplicationName),
     Logs(ApplicationName),
+    /// Needs `Weighing`.
+    ContainerLogs(ContainerName),
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]

@@ -11,6 +11,7 @@ mod directories;
 mod executor;
 mod failure;
 mod handover;
+mod holdings;
 mod hosting;
 mod launch;
 mod layout;

@@ -34,6 +34,9 @@ impl Layout<'_> {
                 (&self.policy.local_dirs, paths)
             }
             Removal::Logs(name) => (&self.policy.log_dirs, vec![PathBuf::from(&**name)]),
+            Removal::ContainerLogs(name) => {
+                (&self.policy.log_dirs, vec![Path::new(&*name.application()).join(&**name)])
+            }
         };
         let roots = self.usable_roots(roots);
         let outcomes =

@@ -69,6 +69,7 @@ impl Conversation<'_> {
             Request::List => self.reply(Reply::Inventory(layout.inventory(state.containers()?))),
             Request::Forget(name) => state.forget(&name).and_then(done),
             Request::Remove(removal) => layout.remove(&removal).and_then(done),
+            Request::Weigh(directory) => self.reply(Reply::Holdings(layout.weigh(&directory)?)),
             Request::Worker { task, scope } => {
                 worker::run(executor, self.connection, task, &scope).map(|()| Next::HangUp)
             }

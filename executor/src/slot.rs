@@ -68,6 +68,11 @@ impl Slot {
             .context("cannot record the launch")
     }
 
+    /// For a launch that was undone before its job could run, so that it can be asked for again.
+    pub fn unmark_started(&self) -> Result<()> {
+        Ok(fs::remove_file(self.path("started"))?)
+    }
+
     pub fn write_record(&self, record: &ExitRecord) -> Result<()> {
         self.store("exit", record)
     }

@@ -93,6 +93,10 @@ pub struct Size {
     pub has_subdirectories: bool,
 }
 
+pub fn allocated(status: &Stat) -> u64 {
+    (status.st_blocks as u64).saturating_mul(512)
+}
+
 /// Adds up `weigh` over the tree, without the top-level entries that `skip` names. Opens no file.
 pub fn measure(top: BorrowedFd, weigh: fn(&Stat) -> u64, skip: &dyn Fn(&CStr) -> bool) -> Size {
     let mut size = Size::default();

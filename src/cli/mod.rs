@@ -14,6 +14,7 @@ mod nodemanager;
 mod one_host;
 mod options;
 mod output;
+mod probe;
 mod queue;
 mod resourcemanager;
 mod run;
@@ -47,6 +48,8 @@ enum Command {
     #[command(hide = true)]
     Worker(worker::Args),
     #[command(hide = true)]
+    Probe(probe::Args),
+    #[command(hide = true)]
     Executor(executor::Args),
     #[command(hide = true)]
     Manual(manual::Args),
@@ -71,6 +74,7 @@ pub fn main(version: &'static str) -> ExitCode {
         Command::Token(args) => token::run(args),
         Command::Am(args) => am::run(args),
         Command::Worker(args) => worker::run(args),
+        Command::Probe(args) => probe::run(args),
         Command::Executor(args) => executor::run(args),
         Command::Manual(args) => manual::run(args, interface()),
     };

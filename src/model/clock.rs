@@ -14,6 +14,7 @@ static ORIGIN: LazyLock<Instant> = LazyLock::new(Instant::now);
 pub struct Moment(i64);
 
 impl Moment {
+    pub const ORIGIN: Self = Self(0);
     pub const NEVER: Self = Self(i64::MAX);
 
     pub fn now() -> Self {

@@ -1,24 +1,25 @@
-//! The NodeManager.
+//! The NodeManager: a pure core, and what connects it to the executor, its disks and its peers.
 #![forbid(unsafe_code)]
 
 mod aggregation;
-mod applications;
 pub mod cache;
-mod container;
+mod claim;
+mod core;
+mod dispatch;
 mod executor;
 mod health;
 mod heartbeat;
-mod keys;
 mod management;
 mod manager;
 mod metrics;
+mod node;
 mod recovery;
-mod registry;
+mod runner;
 mod script;
 mod services;
 mod settings;
-mod shared;
 mod shuffle;
+mod state;
 mod survey;
 mod utilization;
 mod view;
@@ -26,10 +27,9 @@ mod web;
 mod worker;
 
 pub use executor::{Executor, Hosting, configured_dirs, describe_executor};
+pub use health::try_writing;
 pub use manager::NodeManager;
-use manager::state_dir;
 pub use settings::configured_capacity;
-use shared::Node;
 pub use survey::Survey;
 pub use view::describe_enforcement;
 pub use worker::{SpawnWorker, WorkerScope};

@@ -10,7 +10,7 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use super::Node;
+use crate::core::{Container, Core};
 use keddah_model::{ExitCode, MIB};
 
 type Labelled = Family<[(&'static str, &'static str); 1], Counter>;
@@ -69,8 +69,14 @@ impl Metrics {
     }
 }
 
-pub fn render(node: &Node) -> String {
-    let (metrics, mut registry) = (&node.metrics, Registry::with_prefix("keddah_node"));
+pub type Gauge = (&'static str, &'static str, Option<f64>);
+
+pub fn render(
+    metrics: &Metrics,
+    of_core: impl IntoIterator<Item = Gauge>,
+    cache_bytes: u64,
+) -> String {
+    let mut registry = Registry::with_prefix("keddah_node");
     registry.register(
         "containers_completed",
         "Finished containers by exit reason",
@@ -96,7 +102,7 @@ pub fn render(node: &Node) -> String {
         "Time that a container waited for resources",
         metrics.localization_seconds.clone(),
     );
-    for (name, help, value) in gauges(node) {
+    for (name, help, value) in of_core.into_iter().chain(gauges_of_host(cache_bytes)) {
         if let Some(value) = value {
             registry.register(name, help, ConstGauge::new(value));
         }
@@ -106,16 +112,10 @@ pub fn render(node: &Node) -> String {
     text
 }
 
-fn gauges(node: &Node) -> [(&'static str, &'static str, Option<f64>); 12] {
-    let (capacity, healthy) = (node.settings().capacity.clone(), node.health.report().healthy);
-    let cache_bytes = node.cache.list().iter().map(|entry| entry.bytes).sum::<u64>();
-    let share = |percent: f32| f64::from(percent) / 100.0;
-    let cpu = procfs::CpuPressure::current().ok().map(|pressure| share(pressure.some.avg10));
-    let memory = procfs::MemoryPressure::current().ok().map(|pressure| share(pressure.some.avg10));
-    let io = procfs::IoPressure::current().ok().map(|pressure| share(pressure.some.avg10));
-    let registry = node.registry();
-    let sum = |value: fn(&super::registry::Entry) -> f64| {
-        Some(registry.live().map(value).fold(0.0, |sum, value| sum + value))
+pub fn gauges_of(core: &Core) -> [Gauge; 8] {
+    let (capacity, healthy) = (&core.settings().capacity, core.health().healthy);
+    let sum = |value: fn(&Container) -> f64| {
+        Some(core.live().map(value).fold(0.0, |sum, value| sum + value))
     };
     [
         ("healthy", "1 while the node is healthy", Some(f64::from(u8::from(healthy)))),
@@ -128,20 +128,29 @@ fn gauges(node: &Node) -> [(&'static str, &'static str, Option<f64>); 12] {
         (
             "memory_allocated_bytes",
             "The sum of live containers' limits",
-            Some(registry.allocated_mb().saturating_mul(MIB) as f64),
+            Some(core.allocated_mb().saturating_mul(MIB) as f64),
         ),
         (
             "memory_used_bytes",
             "Memory that live containers use, without page cache",
-            sum(|entry| entry.samples.memory_bytes() as f64),
+            sum(|it| it.samples.memory_bytes() as f64),
         ),
         ("vcores_capacity", "Vcores for all containers", Some(f64::from(capacity.vcores))),
         (
             "vcores_allocated",
             "The sum of live containers' vcores",
-            sum(|entry| f64::from(entry.record.token.resource.vcores)),
+            sum(|it| f64::from(it.record.token.resource.vcores)),
         ),
-        ("cpus_used", "CPUs that live containers keep busy", sum(|entry| entry.samples.cores())),
+        ("cpus_used", "CPUs that live containers keep busy", sum(|it| it.samples.cores())),
+    ]
+}
+
+fn gauges_of_host(cache_bytes: u64) -> [Gauge; 4] {
+    let share = |percent: f32| f64::from(percent) / 100.0;
+    let cpu = procfs::CpuPressure::current().ok().map(|pressure| share(pressure.some.avg10));
+    let memory = procfs::MemoryPressure::current().ok().map(|pressure| share(pressure.some.avg10));
+    let io = procfs::IoPressure::current().ok().map(|pressure| share(pressure.some.avg10));
+    [
         ("cache_bytes", "The size of the resource cache", Some(cache_bytes as f64)),
         ("cpu_pressure_ratio", "The share of the last 10 s in which a task waited for CPU", cpu),
         (

@@ -1,150 +1,164 @@
 //! Picks up where the last NodeManager left off, and clears away what nobody accounts for.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use keddah_executor_protocol::{ContainerName, Control, Inventory, Removal, Reply, Request};
-use serde::{Deserialize, Serialize};
-use tracing::{info, warn};
+use futures_util::future::{BoxFuture, join_all};
+use keddah_config::keys::addresses::{NM_ADDRESS, NM_WEB_ADDRESS};
+use keddah_config::keys::node::RECOVERY;
+use keddah_config::keys::rm::TRUST_NETWORK;
+use keddah_config::{Config, HostPort};
+use keddah_executor_protocol::{ContainerName, Inventory, Reply, Request};
+use keddah_model::{NodeId, Now, StagedRead, now_millis};
+use keddah_store::{Durability, Store, Writer};
+use keddah_wire::{NodeExtensionClient, NodeLink, RpcResult};
+use tokio::net::TcpListener;
+use tokio::time::timeout;
+use tracing::warn;
 
-use super::Node;
-use super::container::{Event, Record, Samples};
-use super::executor::name;
-use super::registry::{APPLICATION, Application, CONTAINER, CONTEXT, Entry, NODE, SPENT, Stage};
-use keddah_model::{ApplicationId, ContainerId, LaunchContext, now_millis};
-use keddah_store::{Change, Store};
+use crate::cache::{Cache, StagedFiles};
+use crate::claim::Owner;
+use crate::core::{Core, Saved, Surroundings};
+use crate::dispatch::Dispatcher;
+use crate::executor::{Executor, Hosting};
+use crate::health::{self, DiskWatch};
+use crate::node::{Node, Parts};
+use crate::services::Services;
+use crate::settings::Settings;
+use crate::state::{self, Identity, state_dir};
+use crate::view::View;
+use crate::web;
 
-/// What makes this the same node, on the same boot, as last time.
-#[derive(Default, Serialize, Deserialize)]
-pub struct Identity {
-    pub port: u16,
-    pub http_port: u16,
-    boot_id: String,
-}
+const STORE_PATIENCE: Duration = Duration::from_secs(10);
 
-impl Identity {
-    pub fn stored(store: &Store) -> Result<Self> {
-        Ok(store.get(NODE, "identity")?.unwrap_or_default())
-    }
-}
-
-/// Reads everything before it changes anything, so that damaged state is refused untouched.
-pub async fn recover(node: &Arc<Node>, previous: &Identity) -> Result<()> {
-    let store = &node.store;
-    let keys = store.get(NODE, "keys")?.unwrap_or_default();
-    let applications: Vec<Application> = store.all(APPLICATION)?;
-    let spent = store.all(SPENT)?.into_iter().collect();
-    let mut containers = Vec::new();
-    for record in store.all::<Record>(CONTAINER)? {
-        let context: Option<LaunchContext> =
-            store.get(CONTEXT, &record.token.container.to_string())?;
-        containers.push((record, context.unwrap_or_default()));
-    }
-    let Reply::Inventory(inventory) = node.executor.ask(&Request::List).await? else {
-        bail!("the executor did not list its containers")
-    };
-
+/// Returns the node at work on its containers, and the port for ApplicationMasters. It reads all
+/// that is stored before it changes anything, so that damaged state is refused untouched.
+pub async fn recover(
+    config: &Config,
+    executor: &Arc<Executor>,
+    settings: Settings,
+    link: &NodeLink,
+    hosting: &Hosting,
+) -> Result<(Arc<Node>, TcpListener)> {
+    let (facts, is_service) = (&executor.facts, matches!(hosting, Hosting::Service));
     let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id")
         .context("cannot read the boot id")?;
-    let mut changes = Vec::new();
-    for (record, _) in
-        containers.iter_mut().filter(|(record, _)| !record.is_done() && boot_id != previous.boot_id)
-    {
-        record.life.handle(Event::HostRestarted, now_millis());
-        changes.push(Change::put(CONTAINER, record.token.container, record));
-        changes.extend(record.is_done().then(|| Change::delete(CONTEXT, record.token.container)));
+    let (inventory, state_dir) =
+        (inventory(executor).await?, state_dir(config, &facts.local_dirs)?);
+    let owner = Owner::with_state_in(state_dir.clone(), boot_id.clone());
+    if !inventory.applications.is_empty() {
+        owner.ensure_no_other_in(&facts.local_dirs)?;
     }
-    changes.push(Change::put(
-        NODE,
-        "identity",
-        &Identity { port: node.id.port, http_port: node.http_port, boot_id },
-    ));
-    node.persist(changes)?;
+    let store = match config.get(&RECOVERY)? && is_service {
+        true => Store::open(&state_dir.join("keddah-node.db"), state::FORMAT, Durability::Process)?,
+        false => Store::in_memory()?,
+    };
+    let (previous, saved) = (Identity::load(&store)?, state::load(&store)?);
+    let listener =
+        bind(config.nm_bind_address(&NM_ADDRESS)?, previous.port, NM_ADDRESS.name()).await?;
+    let web_address = config.nm_bind_address(&NM_WEB_ADDRESS)?;
+    let web_listener = bind(web_address, previous.http_port, NM_WEB_ADDRESS.name()).await?;
+    let (port, http_port) = (listener.local_addr()?.port(), web_listener.local_addr()?.port());
+    let (id, identity) =
+        (NodeId { host: config.nm_host()?, port }, Identity { port, http_port, boot_id });
 
-    {
-        let mut registry = node.registry();
-        (registry.keys, registry.spent) = (keys, spent);
+    let writer = Writer::start(store)?;
+    let staged = Arc::new(NodeExtensionClient(link.channel.clone()));
+    let parts = Parts {
+        cache: Cache::open(
+            config,
+            facts.local_dirs.clone(),
+            writer.clone(),
+            executor.clone(),
+            staged,
+        )?,
+        services: Services::start(config, &id, facts, &writer, executor.clone()).await?,
+        executor: executor.clone(),
+        metrics: Default::default(),
+    };
+    // A one-host cluster's containers end with it.
+    if is_service {
+        owner.mark(&facts.local_dirs);
     }
-    resume(node, applications, containers);
-    clear_strays(node, inventory).await;
+    parts.services.keep_only(|application| saved.applications.contains_key(&application));
+    end_strays(executor, &inventory, &saved).await;
+
+    let (local_dirs, log_dirs) = (facts.local_dirs.clone(), facts.log_dirs.clone());
+    let aggregates_logs = parts.services.aggregates_logs();
+    let surroundings = Surroundings { id, http_port, local_dirs, log_dirs, aggregates_logs };
+    let (node, actions) =
+        Node::new(Core::new(surroundings, settings, Now::read()), parts, writer.clone());
+    node.step(|core| core.recover(saved, &inventory, identity.boot_id != previous.boot_id));
+    if identity != previous {
+        store_identity(&writer, &identity).await?;
+    }
+    node.cap_containers().await.context("cannot cap the containers at the node's capacity")?;
+
+    let view = View {
+        node: node.clone(),
+        started_at: now_millis(),
+        trusts_network: config.get(&TRUST_NETWORK)?,
+    };
+    let disks = DiskWatch::new(facts);
+    let mut dispatcher = Dispatcher::new(node.clone(), disks.clone(), actions);
+    // Recovered containers take back their cache entries before anything can evict them.
+    dispatcher.catch_up();
+    node.parts().cache.start();
+    node.spawn_vital("dispatcher", dispatcher.run());
+    node.spawn_vital("timekeeper", node.clone().keep_time());
+    health::watch(&node, &disks);
+    disks.check().await;
+    node.spawn_vital("web port", web::serve(web_listener, Arc::new(view), node.stopping()));
+    Ok((node, listener))
+}
+
+async fn inventory(executor: &Executor) -> Result<Inventory> {
+    match executor.ask(&Request::List).await? {
+        Reply::Inventory(inventory) => Ok(inventory),
+        other => bail!("the executor answered {other:?}, and did not list its containers"),
+    }
+}
+
+async fn end_strays(executor: &Executor, inventory: &Inventory, saved: &Saved) {
+    let is_known =
+        |name: &&ContainerName| name.parse().is_ok_and(|id| saved.containers.contains_key(&id));
+    let end = async |name: &ContainerName| {
+        warn!("ending {name}, which this NodeManager has no record of");
+        let ended = async {
+            executor.end(name).await?;
+            executor.ask(&Request::Forget(name.clone())).await
+        };
+        if let Err(error) = ended.await {
+            warn!("cannot clear away {name}: {error:#}");
+        }
+    };
+    join_all(inventory.containers.iter().filter(|name| !is_known(name)).map(end)).await;
+}
+
+/// A node that came back on other ports would be another node to its ResourceManager.
+async fn store_identity(writer: &Writer, identity: &Identity) -> Result<()> {
+    writer.append([identity.saved()]);
+    if timeout(STORE_PATIENCE, writer.flush()).await.is_err() {
+        let failure = writer.progress().borrow().failure.clone();
+        bail!(
+            failure.unwrap_or("cannot store the node's state: its disk does not answer".to_owned())
+        );
+    }
     Ok(())
 }
 
-fn resume(
-    node: &Arc<Node>,
-    applications: Vec<Application>,
-    mut containers: Vec<(Record, LaunchContext)>,
-) {
-    let mut registry = node.registry();
-    containers.sort_by_key(|(record, _)| record.life.finished_at);
-    registry.applications =
-        applications.into_iter().map(|application| (application.id, application)).collect();
-    for (record, context) in containers {
-        let id = record.token.container;
-        if record.is_done() {
-            match record.acknowledged {
-                true => registry.history.push_back(id),
-                false => _ = registry.reporting.insert(id),
-            }
-            registry
-                .containers
-                .insert(id, Entry { record, commands: None, samples: Samples::default() });
-        } else {
-            info!("recovered {id}");
-            node.drive(&mut registry, record, context);
-        }
-    }
-    for application in
-        registry.applications.values().filter(|application| application.stage == Stage::Ending)
-    {
-        node.spawn(node.clone().finish_ending(application.id));
-    }
+/// A node's id holds its port, so a port that was left to chance is kept from then on.
+async fn bind(address: HostPort, previous_port: u16, key: &str) -> Result<TcpListener> {
+    let port = if address.port == 0 { previous_port } else { address.port };
+    let bound = TcpListener::bind((address.host.as_str(), port)).await;
+    bound.with_context(|| {
+        format!("cannot listen on {}:{port}; free the port, or change {key}", address.host)
+    })
 }
 
-async fn clear_strays(node: &Arc<Node>, inventory: Inventory) {
-    let is_driven = |id: ContainerId| {
-        node.registry().containers.get(&id).is_some_and(|entry| entry.commands.is_some())
-    };
-    let strays =
-        inventory.containers.iter().filter(|container| !container.parse().is_ok_and(is_driven));
-    for outcome in
-        futures_util::future::join_all(strays.map(|container| end_stray(node, container))).await
-    {
-        outcome.unwrap_or_else(|error| warn!("cannot clear away a container: {error:#}"));
+impl StagedFiles for NodeExtensionClient {
+    fn read(&self, request: StagedRead) -> BoxFuture<'_, RpcResult<Vec<u8>>> {
+        Box::pin(async move { self.read_staged(&request).await })
     }
-    // Directories that the state does not know get the usual end, so their logs stay for the retention time.
-    let with_users = inventory.applications.iter().map(|(user, id)| (user.to_string(), id));
-    let mut registry = node.registry();
-    for (user, id) in with_users.chain(inventory.logs.iter().map(|id| (String::new(), id))) {
-        let Ok(id) = id.parse::<ApplicationId>() else { continue };
-        let stage =
-            Stage::Ended { at: now_millis(), has_directories: !user.is_empty(), has_logs: true };
-        registry.applications.entry(id).or_insert(Application {
-            id,
-            user,
-            stage,
-            tokens_expire_at: 0,
-        });
-    }
-}
-
-async fn end_stray(node: &Node, container: &ContainerName) -> Result<()> {
-    let mut connection = node.executor.open(&Request::Attach(container.clone())).await?;
-    if let Ok(Reply::Started) = connection.receive().await {
-        warn!("stopping {container}, which this NodeManager has no record of");
-        connection.send(&Control::Stop).await?;
-        connection.receive().await?;
-    }
-    let user = container
-        .parse()
-        .ok()
-        .and_then(|id| Some(node.registry().containers.get(&id)?.record.token.user.clone()));
-    if let Some(user) =
-        user.filter(|_| node.settings().delete_delay.is_some_and(|delay| delay.is_zero()))
-    {
-        node.executor
-            .ask(&Request::Remove(Removal::Container(name(user)?, container.clone())))
-            .await?;
-    }
-    node.executor.ask(&Request::Forget(container.clone())).await.map(drop)
 }

@@ -7,7 +7,8 @@ use anyhow::Result;
 use keddah_executor_protocol::NodeFacts;
 
 use super::aggregation::Aggregator;
-use super::shuffle::Shuffle;
+use super::core::Logs;
+use super::shuffle::{Shuffle, key_in};
 use super::worker::SpawnWorker;
 use keddah_config::Config;
 use keddah_config::keys::services::AUX_SERVICES;
@@ -15,7 +16,7 @@ use keddah_model::{
     ApplicationId, ContainerId, ContainerTokenId, ExitCode, LaunchContext, LogAggregationReport,
     NodeId,
 };
-use keddah_store::Store;
+use keddah_store::Writer;
 use keddah_wire::{ErrorClass, RpcResult, shuffle};
 
 pub struct Services {
@@ -23,28 +24,21 @@ pub struct Services {
     aggregator: Option<Aggregator>,
 }
 
-/// What becomes of an ended application's local logs.
-#[derive(PartialEq)]
-pub enum Logs {
-    Retain,
-    Delete,
-}
-
 impl Services {
     pub async fn start(
         config: &Config,
         node: &NodeId,
         facts: &NodeFacts,
-        store: &Store,
+        writer: &Writer,
         workers: Arc<dyn SpawnWorker>,
     ) -> Result<Self> {
         Ok(Self {
-            shuffle: Shuffle::start(config, facts.local_dirs.clone(), store.clone()).await?,
+            shuffle: Shuffle::start(config, facts.local_dirs.clone(), writer.clone()).await?,
             aggregator: Aggregator::start(
                 config,
                 node.clone(),
                 facts.log_dirs.clone(),
-                store.clone(),
+                writer.clone(),
                 workers,
             )?,
         })
@@ -57,18 +51,35 @@ impl Services {
             .collect()
     }
 
-    pub fn admit(&self, token: &ContainerTokenId, context: &LaunchContext) -> RpcResult<()> {
+    pub fn aggregates_logs(&self) -> bool {
+        self.aggregator.is_some()
+    }
+
+    /// Changes nothing, since the container may yet be refused.
+    pub fn can_serve(&self, context: &LaunchContext) -> RpcResult<()> {
         for (name, data) in &context.service_data {
-            let Some(shuffle) = self.shuffle.as_ref().filter(|_| name == shuffle::SERVICE_NAME)
-            else {
+            if self.shuffle.is_none() || name != shuffle::SERVICE_NAME {
                 return Err(ErrorClass::InvalidAuxService
                     .with(format!("The auxService:{name} does not exist. {}", instead_of(name))));
-            };
-            let added = shuffle.add_application(token.container.application(), &token.user, data);
-            added.map_err(|error| ErrorClass::Yarn.with(format!("{error:#}")))?;
+            }
+            key_in(data).map_err(|error| ErrorClass::Yarn.with(format!("{error:#}")))?;
+        }
+        Ok(())
+    }
+
+    /// Called again after a restart. What this stores is stored before the container's launch.
+    pub fn container_started(&self, token: &ContainerTokenId, context: &LaunchContext) {
+        let key =
+            context.service_data.get(shuffle::SERVICE_NAME).and_then(|data| key_in(data).ok());
+        if let Some((shuffle, key)) = self.shuffle.as_ref().zip(key) {
+            shuffle.add_application(token.container.application(), &token.user, key);
         }
         self.aggregator.iter().for_each(|aggregator| aggregator.container_started(token, context));
-        Ok(())
+    }
+
+    /// Drops the keys of applications that the node has no record of, and so would never end.
+    pub fn keep_only(&self, is_known: impl Fn(ApplicationId) -> bool) {
+        self.shuffle.iter().for_each(|shuffle| shuffle.keep_only(&is_known));
     }
 
     pub fn container_finished(&self, id: ContainerId, code: ExitCode) {

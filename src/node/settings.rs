@@ -123,6 +123,10 @@ impl Settings {
         }
     }
 
+    pub fn deletes_at_once(&self) -> bool {
+        self.delete_delay == Some(Duration::ZERO)
+    }
+
     /// The cap on the CPU time of all containers together.
     pub fn node_millicores(&self) -> Option<u64> {
         (self.cpu_percentage < 100).then(|| self.usable_millicores())

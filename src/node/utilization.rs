@@ -1,21 +1,13 @@
-//! How much of the host, and of their allocations, the containers use.
+//! How much of the host is in use.
 
+use std::time::Duration;
+
+use keddah_model::{MIB, Moment, Utilization};
 use procfs::{Current, CurrentSI, KernelStats, Meminfo};
-
-use super::container::Samples;
-use keddah_model::{MIB, Millis, Utilization, now_millis};
-
-pub fn of_containers<'a>(live: impl Iterator<Item = &'a Samples>) -> Utilization {
-    let (bytes, cores) = live.fold((0, 0.0), |(bytes, cores), samples| {
-        (bytes + samples.memory_bytes(), cores + samples.cores())
-    });
-    let physical_mb = (bytes / MIB) as u32;
-    Utilization { physical_mb, virtual_mb: physical_mb, cpu: cores as f32 }
-}
 
 #[derive(Default)]
 pub struct HostMeter {
-    read_at: Millis,
+    read_at: Option<Moment>,
     busy_ms: u64,
     latest: Utilization,
 }
@@ -23,8 +15,9 @@ pub struct HostMeter {
 impl HostMeter {
     /// Heartbeats can come milliseconds apart, which is too short to measure CPU over.
     pub fn read(&mut self) -> Utilization {
-        let now = now_millis();
-        if now - self.read_at >= 1000
+        let now = Moment::now();
+        let span = self.read_at.map_or(Duration::MAX, |read_at| now - read_at);
+        if span >= Duration::from_secs(1)
             && let (Ok(memory), Ok(kernel)) = (Meminfo::current(), KernelStats::current())
         {
             let busy_ms =
@@ -35,9 +28,9 @@ impl HostMeter {
                 physical_mb: (used / MIB) as u32,
                 virtual_mb: ((used + memory.swap_total.saturating_sub(memory.swap_free)) / MIB)
                     as u32,
-                cpu: busy_ms.saturating_sub(self.busy_ms) as f32 / (now - self.read_at) as f32,
+                cpu: busy_ms.saturating_sub(self.busy_ms) as f32 / span.as_millis() as f32,
             };
-            (self.read_at, self.busy_ms) = (now, busy_ms);
+            (self.read_at, self.busy_ms) = (Some(now), busy_ms);
         }
         self.latest
     }

@@ -1,12 +1,21 @@
 //! What the node's HTTP port may show.
 
+use std::sync::Arc;
+
 use keddah_executor_protocol::Enforcement;
+use keddah_model::{CacheEntry, ContainerId, MasterKey, Millis};
 use tokio::sync::watch;
 
-use super::Node;
-use super::container::{Phase, Record};
-use crate::web::{NodeContainer, NodeInfo, NodeView, Sample};
-use keddah_model::{CacheEntry, ContainerId, MasterKey};
+use crate::core::{Container, Phase, Sample};
+use crate::metrics;
+use crate::node::Node;
+use crate::web::{NodeContainer, NodeInfo, NodeView};
+
+pub struct View {
+    pub node: Arc<Node>,
+    pub started_at: Millis,
+    pub trusts_network: bool,
+}
 
 pub fn describe_enforcement(enforcement: Enforcement) -> &'static str {
     match enforcement {
@@ -16,10 +25,12 @@ pub fn describe_enforcement(enforcement: Enforcement) -> &'static str {
     }
 }
 
-fn show(record: &Record) -> NodeContainer {
-    let life = &record.life;
+fn show(container: &Container) -> NodeContainer {
+    let (record, life) = (&container.record, &container.record.life);
+    let status = container.status();
     let phase = match life.phase {
-        Phase::Done => "DONE",
+        Phase::Done if status.state == keddah_model::ContainerState::Complete => "DONE",
+        Phase::Done => "KILLING",
         _ if life.stop.is_some() => "KILLING",
         Phase::Localizing => "LOCALIZING",
         Phase::Launching => "SCHEDULED",
@@ -27,7 +38,7 @@ fn show(record: &Record) -> NodeContainer {
         Phase::AwaitingRetry { .. } => "RELAUNCHING",
     };
     NodeContainer {
-        status: record.status(),
+        status,
         phase,
         user: record.token.user.clone(),
         view_acl: record.view_acl.clone(),
@@ -39,41 +50,44 @@ fn show(record: &Record) -> NodeContainer {
     }
 }
 
-impl NodeView for Node {
+impl NodeView for View {
     fn info(&self) -> NodeInfo {
-        let settings = self.settings();
-        NodeInfo {
-            id: self.id.clone(),
-            http_address: self.http_address(),
-            started_at: self.started_at,
-            capacity: settings.capacity.clone(),
-            health: self.health.report(),
-            pmem_checked: settings.pmem_checked,
-            vmem_checked: settings.vmem_checked,
-            vmem_ratio: settings.vmem_ratio,
-            enforcement: describe_enforcement(self.executor.facts.enforcement).to_owned(),
-            isolation_profile: settings.profile.to_string(),
-        }
+        let enforcement = self.node.parts().executor.facts.enforcement;
+        self.node.peek(|core| {
+            let settings = core.settings();
+            NodeInfo {
+                id: core.address().0,
+                http_address: core.http_address(),
+                started_at: self.started_at,
+                capacity: settings.capacity.clone(),
+                health: core.health(),
+                pmem_checked: settings.pmem_checked,
+                vmem_checked: settings.vmem_checked,
+                vmem_ratio: settings.vmem_ratio,
+                enforcement: describe_enforcement(enforcement).to_owned(),
+                isolation_profile: settings.profile.to_string(),
+            }
+        })
     }
 
     fn containers(&self) -> Vec<NodeContainer> {
-        self.registry().containers.values().map(|entry| show(&entry.record)).collect()
+        self.node.peek(|core| core.containers().map(show).collect())
     }
 
     fn container(&self, id: ContainerId) -> Option<NodeContainer> {
-        self.registry().containers.get(&id).map(|entry| show(&entry.record))
+        self.node.peek(|core| core.container(id).map(show))
     }
 
     fn samples(&self, id: ContainerId) -> Vec<Sample> {
-        self.registry().containers.get(&id).map(|entry| entry.samples.history()).unwrap_or_default()
+        self.node.peek(|core| core.container(id).map(|it| it.samples.history())).unwrap_or_default()
     }
 
     fn changes(&self) -> watch::Receiver<()> {
-        self.changes.subscribe()
+        self.node.changes()
     }
 
     fn log_token_keys(&self) -> Vec<MasterKey> {
-        self.registry().keys.nm.in_force().to_vec()
+        self.node.peek(|core| core.nm_keys().to_vec())
     }
 
     fn trusts_network(&self) -> bool {
@@ -81,10 +95,11 @@ impl NodeView for Node {
     }
 
     fn cache_entries(&self) -> Vec<CacheEntry> {
-        self.cache.list()
+        self.node.parts().cache.list()
     }
 
     fn metrics(&self) -> String {
-        super::metrics::render(self)
+        let cache_bytes = self.cache_entries().iter().map(|entry| entry.bytes).sum();
+        metrics::render(&self.node.parts().metrics, self.node.peek(metrics::gauges_of), cache_bytes)
     }
 }

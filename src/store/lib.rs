@@ -175,13 +175,27 @@ impl Store {
 
     /// Every record of one kind, in key order.
     pub fn all<T: DeserializeOwned>(&self, kind: &str) -> Result<Vec<T>, StoreError> {
+        Ok(self.all_by_key(kind)?.into_iter().map(|(_, record)| record).collect())
+    }
+
+    /// For records that each read well, and do not fit together.
+    pub fn damaged(&self, detail: String) -> StoreError {
+        StoreError::Damaged { path: self.path.to_path_buf(), detail }
+    }
+
+    pub fn all_by_key<T: DeserializeOwned>(
+        &self,
+        kind: &str,
+    ) -> Result<Vec<(String, T)>, StoreError> {
         let rows: Vec<(String, String)> = self.with_connection(|connection| {
             connection
                 .prepare("SELECT key, record FROM records WHERE kind = ? ORDER BY key")?
                 .query_map([kind], |row| row.try_into())?
                 .collect()
         })?;
-        rows.iter().map(|(key, record)| self.decode(kind, key, record.as_bytes())).collect()
+        rows.iter()
+            .map(|(key, record)| Ok((key.clone(), self.decode(kind, key, record.as_bytes())?)))
+            .collect()
     }
 
     /// Goes through the log in order, and returns the position after its end.

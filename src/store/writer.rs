@@ -22,6 +22,7 @@ pub struct Progress {
 /// Stores batches whole and in order, and tries until it has: no change is ever dropped.
 #[derive(Clone)]
 pub struct Writer {
+    store: Store,
     /// With the number of batches sent.
     batches: Arc<Mutex<(Sender<Vec<Change>>, u64)>>,
     progress: watch::Receiver<Progress>,
@@ -32,8 +33,14 @@ impl Writer {
         let ((batches, received), (report, progress)) =
             (channel(), watch::channel(Progress::default()));
         let thread = std::thread::Builder::new().name("state".into());
-        thread.spawn(move || write_all(&store, &received, &report))?;
-        Ok(Self { batches: Arc::new(Mutex::new((batches, 0))), progress })
+        let shared = store.clone();
+        thread.spawn(move || write_all(&shared, &received, &report))?;
+        Ok(Self { store, batches: Arc::new(Mutex::new((batches, 0))), progress })
+    }
+
+    /// For reading as a daemon starts. That waits for the disk, and may not see the latest batches.
+    pub fn store(&self) -> &Store {
+        &self.store
     }
 
     /// Returns the number that [`Progress::stored`] reaches once all so far is stored.

@@ -18,7 +18,7 @@ use keddah_model::*;
 use keddah_node::cache::*;
 use keddah_node::{SpawnWorker, WorkerScope};
 use keddah_storage::Settings;
-use keddah_store::{Durability, Store};
+use keddah_store::{Durability, Store, Writer};
 use keddah_test_support::{RunToEnd, Scratch, User};
 use keddah_wire::{ErrorClass, RpcResult};
 use sha2::{Digest, Sha256};
@@ -65,8 +65,9 @@ impl Host {
     /// Recovery is still under way: nothing is evicted yet.
     pub fn open(self: &Arc<Self>, settings: &[(&str, &str)]) -> Node {
         let config = config(settings);
+        let writer = Writer::start(self.store()).unwrap();
         let cache =
-            Cache::open(&config, self.local_dirs.clone(), self.store(), self.clone(), self.clone());
+            Cache::open(&config, self.local_dirs.clone(), writer, self.clone(), self.clone());
         Node { cache: cache.unwrap(), host: self.clone() }
     }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use keddah_model::ApplicationId;
 use keddah_test_support::hadoop::Site;
 use keddah_test_support::{
-    Daemon, Scratch, SmallDisk, User, cgroups_under, descendants, free_port, processes_in, wait_for,
+    Daemon, Scratch, SmallDisk, User, cgroups_under, executor_of, free_port, processes_in, wait_for,
 };
 use nix::sys::signal::Signal;
 use tokio::runtime::Runtime;
@@ -127,9 +127,8 @@ impl Herd {
         self.resourcemanager = start_resourcemanager(&self.scratch);
     }
 
-    /// The NodeManager's only child.
     pub fn executor(&self) -> Option<i32> {
-        descendants(self.nodemanager.pid()).first().map(|pid| *pid as i32)
+        executor_of(&self.nodemanager).map(|pid| pid.as_raw())
     }
 
     pub fn fill_or_free_disk(&self) {

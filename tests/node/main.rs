@@ -1,8 +1,10 @@
 //! A real NodeManager and executor, under a ResourceManager that the tests script.
 
+mod disks;
 mod health;
 mod lifecycle;
 mod reload;
 mod restarts;
 mod rig;
+mod stopped_executor;
 mod tokens;

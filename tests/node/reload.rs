@@ -40,6 +40,16 @@ fn a_reload_applies_to_new_containers_and_ends_none() {
 }
 
 #[test]
+fn a_reload_keeps_the_capacity_that_the_resourcemanager_set() {
+    let mut rig = Rig::start(&[("yarn.nodemanager.resource.memory-mb", "1024")]);
+    rig.order(HeartbeatReply { resource: Some(Resource::new(2, 1)), ..Default::default() });
+    rig.reload(&[("keddah.container.open-files-max", "200")], "reloaded");
+    assert!(rig.metrics().contains("memory_capacity_bytes 2097152.0\n"));
+    rig.reload(&[("yarn.nodemanager.resource.memory-mb", "1")], "registered as");
+    assert!(rig.metrics().contains("memory_capacity_bytes 1048576.0\n"));
+}
+
+#[test]
 fn a_reload_can_raise_the_isolation() {
     let scratch = Scratch::of(User::current());
     if !scratch.can_isolate() {
@@ -62,14 +72,7 @@ fn metrics_count_what_happened() {
     rig.expect_end(rig.launch(rig.context("exit 1")), 1, "");
     rig.run(HOLD);
     rig.await_heartbeats(2);
-    let url = format!("http://127.0.0.1:{}/metrics", rig.rm.heard().registrations[0].http_port);
-    let metrics = rig
-        .scratch
-        .command_as(&rig.scratch.user, "curl")
-        .args(["-fsS", &url])
-        .run()
-        .expect_code(0)
-        .stdout;
+    let metrics = rig.metrics();
     for line in [
         "keddah_node_containers_completed_total{reason=\"job_failed\"} 1\n",
         "keddah_node_localization_seconds_count 2\n",

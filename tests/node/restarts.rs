@@ -9,21 +9,11 @@ use keddah_test_support::{RunToEnd, processes_in, wait_for, wait_until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::rig::{HOLD, Rig};
-
-fn parent_of(pid: i32) -> Option<i32> {
-    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()
-}
-
-fn executor_of(rig: &Rig) -> Pid {
-    let is_child = |pid: &i32| parent_of(*pid) == Some(rig.daemon.pid() as i32);
-    Pid::from_raw(processes_in(rig.scratch.path()).into_iter().find(is_child).unwrap())
-}
+use crate::rig::{HOLD, Rig, parent_of, served_file};
 
 /// The job's ancestor that is the executor's child.
 fn monitor_of(rig: &Rig, id: ContainerId) -> Pid {
-    let executor = executor_of(rig).as_raw();
+    let executor = rig.executor().as_raw();
     let job = *processes_in(&rig.work_dir(id)).first().unwrap();
     let mut ancestors = std::iter::successors(Some(job), |pid| parent_of(*pid));
     Pid::from_raw(ancestors.find(|pid| parent_of(*pid) == Some(executor)).unwrap())
@@ -44,22 +34,7 @@ fn edit_state(rig: &Rig, statement: &str) {
 fn localizing() {
     let mut rig = Rig::start(&[]);
     let server = TcpListener::bind("127.0.0.1:0").unwrap();
-    let port = Some(server.local_addr().unwrap().port());
-    let url = ResourceUrl {
-        scheme: "http".into(),
-        host: Some("127.0.0.1".into()),
-        port,
-        path: "/file".into(),
-        user_info: None,
-    };
-    let resource = LocalResource {
-        url,
-        size: 4,
-        timestamp: 0,
-        kind: ResourceKind::File,
-        visibility: Visibility::Private,
-        pattern: None,
-    };
+    let resource = served_file(&server);
     let id = rig.launch(LaunchContext {
         resources: [("file".into(), resource)].into(),
         ..rig.context("[ $(cat file) = data ] && exit 6")
@@ -83,7 +58,7 @@ fn localizing() {
 #[test]
 fn launching() {
     let mut rig = Rig::start(&[]);
-    let executor = executor_of(&rig);
+    let executor = rig.executor();
     kill(executor, Signal::SIGSTOP).unwrap();
     let id = rig.launch(rig.context("exit 6"));
     let stored = || {
@@ -131,7 +106,7 @@ fn running_keeps_its_limits_through_every_kind_of_restart() {
             (rig.node.clone(), ContainerState::Running)
         );
     }
-    kill(executor_of(&rig), Signal::SIGKILL).unwrap();
+    kill(rig.executor(), Signal::SIGKILL).unwrap();
     rig.expect_end(rig.launch(rig.context("exit 2")), 2, "");
     rig.release();
     rig.expect_end(id, -104, "of 128 MB physical memory used");
@@ -145,7 +120,7 @@ fn ending_while_both_daemons_are_down() {
     let mut rig = Rig::start(&[]);
     let exits = rig.run(&format!("{HOLD}; exit 6"));
     let hogs = rig.run(&format!("{HOLD}; /usr/bin/python3 -IS -c 'import time; hog = b\"x\" * (200 << 20); time.sleep(3600)'"));
-    let executor = executor_of(&rig);
+    let executor = rig.executor();
     rig.daemon.stop(Signal::SIGKILL);
     let _ = kill(executor, Signal::SIGKILL);
     rig.release();

@@ -2,17 +2,20 @@
 
 use std::cell::Cell;
 use std::fs;
+use std::net::TcpListener;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use keddah_model::*;
 use keddah_test_support::hadoop::Site;
 use keddah_test_support::{
-    Daemon, FakeRm, RM_IDENTIFIER, Scratch, User, cgroups_under, local_file, processes_in,
-    wait_for, wait_until,
+    Daemon, FakeRm, RM_IDENTIFIER, RunToEnd, Scratch, User, cgroups_under, executor_of, local_file,
+    processes_in, wait_for, wait_until,
 };
 use keddah_wire::*;
 use nix::sys::signal::Signal;
+use nix::unistd::Pid;
 use std::os::unix::fs::PermissionsExt;
 
 /// Shell that waits for `Rig::release`.
@@ -32,6 +35,39 @@ pub struct Rig {
 
 fn spawn(scratch: &Scratch) -> Daemon {
     Daemon::start(&mut scratch.keddah(&["nodemanager"]), &scratch.join("nm.log"))
+}
+
+pub fn parent_of(pid: i32) -> Option<i32> {
+    let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    status.lines().find_map(|line| line.strip_prefix("PPid:"))?.trim().parse().ok()
+}
+
+/// Four bytes, which it is up to the test to serve.
+pub fn served_file(server: &TcpListener) -> LocalResource {
+    let port = Some(server.local_addr().unwrap().port());
+    let url = ResourceUrl {
+        scheme: "http".into(),
+        host: Some("127.0.0.1".into()),
+        port,
+        path: "/file".into(),
+        user_info: None,
+    };
+    LocalResource {
+        url,
+        size: 4,
+        timestamp: 0,
+        kind: ResourceKind::File,
+        visibility: Visibility::Private,
+        pattern: None,
+    }
+}
+
+/// Within the time that the manual gives for a stop, whatever hangs.
+#[track_caller]
+pub fn promptly(work: impl FnOnce()) {
+    let began = Instant::now();
+    work();
+    assert!(began.elapsed() < Duration::from_secs(15), "it took {:?}", began.elapsed());
 }
 
 impl Rig {
@@ -235,6 +271,20 @@ impl Rig {
         wait_for("a health report", || {
             Some(self.rm.heard().heartbeats.last()?.status.health.clone()).filter(&condition)
         })
+    }
+
+    pub fn executor(&self) -> Pid {
+        wait_for("the executor", || executor_of(&self.daemon))
+    }
+
+    pub fn web(&self, path: &str) -> String {
+        let url = format!("http://127.0.0.1:{}/{path}", self.rm.heard().registrations[0].http_port);
+        let mut curl = self.scratch.command_as(&self.scratch.user, "curl");
+        curl.args(["-fsS", "--max-time", "60", &url]).run().expect_code(0).stdout
+    }
+
+    pub fn metrics(&self) -> String {
+        self.web("metrics")
     }
 
     pub fn work_dir(&self, id: ContainerId) -> PathBuf {

@@ -7,9 +7,10 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use keddah_executor_protocol::layout::{LAUNCH_SCRIPT, PRELAUNCH_ERR, PRELAUNCH_OUT, TOKENS};
 use keddah_executor_protocol::{LinkName, Policy};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
@@ -28,6 +29,8 @@ pub struct Container<'a> {
     pub plan: &'a Plan,
     pub policy: &'a Policy,
     pub slot: &'a Slot,
+    /// The connection that asked for the launch.
+    pub asker: BorrowedFd<'a>,
     pub links: &'a [(LinkName, PathBuf)],
     pub script: Vec<u8>,
     pub credentials: Vec<u8>,
@@ -121,6 +124,14 @@ impl Container<'_> {
         let open = || Mailbox::open(&self.slot.directory);
         let mailbox = self.slot.ledger().acquire(&Acquired::Mailbox, open);
         mailbox.map(|mailbox| _ = self.made.mailbox.set(mailbox))
+    }
+
+    /// A request can lie unread for long, and the NodeManager may have given the container up since.
+    pub fn confirm_wanted(&self) -> Result<()> {
+        let has_spoken =
+            poll(&mut [PollFd::new(self.asker, PollFlags::POLLIN)], PollTimeout::ZERO)? > 0;
+        ensure!(!has_spoken, "the launch was withdrawn");
+        Ok(())
     }
 
     /// What the job writes to its `/tmp` is kept for as long as its work directory.

@@ -5,12 +5,14 @@ use std::io::{PipeReader, PipeWriter, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::net::UnixDatagram;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use keddah_executor_protocol::{receive, send};
+use nix::errno::Errno;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sched::CloneFlags;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
+use rustix::net::{RecvFlags, recv};
 
 use crate::account::is_privileged;
 use crate::cgroup::Entrance;
@@ -160,6 +162,18 @@ impl<'a> Sandbox<'a> {
         if (&self.gate(self.depth.get() - 1).0).read_exact(&mut [0]).is_err() {
             std::process::exit(libc::EXIT_FAILURE);
         }
+        Ok(())
+    }
+
+    /// A disk can hold the job up after the gate too. A hang-up no longer counts: the job may have run.
+    pub fn await_exec_unless_stopped(&self, asker: BorrowedFd) -> Result<()> {
+        drop(self.failure_writer.take());
+        let mut both =
+            [self.failure_reader.as_fd(), asker].map(|it| PollFd::new(it, PollFlags::POLLIN));
+        while poll(&mut both, PollTimeout::NONE) == Err(Errno::EINTR) {}
+        let has_spoken =
+            || matches!(recv(asker, &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT), Ok((1, _)));
+        ensure!(both[0].any() != Some(false) || !has_spoken(), "it was stopped as it started");
         Ok(())
     }
 

@@ -53,7 +53,8 @@ fn take_steps(process: Process, sandbox: &Sandbox, program: Program) -> Result<(
             (Action::ForAll(take), _) => take(sandbox),
             (Action::ForContainer(take), Program::Container(container)) => take(container),
             (Action::ForWorker(take), Program::Worker(worker)) => take(worker),
-            (Action::ForContainer(_) | Action::ForWorker(_), _) => Ok(()),
+            (Action::ForBoth(take), Program::Container(container)) => take(sandbox, container),
+            (Action::ForContainer(_) | Action::ForBoth(_) | Action::ForWorker(_), _) => Ok(()),
             (Action::Start(new), _) => fork(*new, sandbox, program),
         };
         outcome.map_err(|error| LaunchError::at(*step, error))?;

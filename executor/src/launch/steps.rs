@@ -26,6 +26,8 @@ pub enum Process {
 pub enum Action {
     ForAll(fn(&Sandbox) -> Result<()>),
     ForContainer(fn(&Container) -> Result<()>),
+    /// Only for a container.
+    ForBoth(fn(&Sandbox, &Container) -> Result<()>),
     ForWorker(fn(&Worker) -> Result<()>),
     /// The new process takes the rows that bear its name.
     Start(Process),
@@ -42,7 +44,9 @@ pub const STEPS: &[(Process, Step, Action)] = &[
     (Monitor, SetLimits,         ForContainer(|it| it.set_limits())),
     (Monitor, WatchMemory,       ForContainer(|it| it.watch_memory())),
     (Monitor, OpenMailbox,       ForContainer(|it| it.open_mailbox())),
+    (Monitor, ConfirmWanted,     ForContainer(|it| it.confirm_wanted())),
     (Monitor, OpenGate,          ForAll(|it| it.open_gate())),
+    (Monitor, AwaitExec,         ForBoth(|sandbox, it| sandbox.await_exec_unless_stopped(it.asker))),
     (Monitor, AwaitExec,         ForAll(|it| it.await_exec())),
     (Monitor, HandOverFiles,     ForContainer(|it| it.hand_over_files())),
 

@@ -9,7 +9,8 @@ use rustix::fs::Stat;
 use crate::layout::ContainerDirectories;
 use crate::processes::bytes_written;
 use crate::state::State;
-use crate::{sys, tree};
+use crate::sys;
+use crate::tree::{self, allocated};
 use keddah_executor_protocol::layout::FILE_CACHE;
 use keddah_executor_protocol::{Cause, ContainerName, Limits};
 
@@ -22,10 +23,6 @@ pub struct DiskWatch {
     pub due: Option<Instant>,
     /// No write, however soon, can matter before this.
     safe_until: Instant,
-}
-
-fn allocated(status: &Stat) -> u64 {
-    (status.st_blocks as u64).saturating_mul(512)
 }
 
 /// Holes in a log count, because whoever reads the log gets them as bytes.

@@ -7,6 +7,7 @@ mod memory;
 mod supervise;
 mod tally;
 
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -43,9 +44,14 @@ impl Monitor<'_> {
         let cgroup = self.executor.cgroups.containers.child(&self.launch.container);
         let mut client = Client::first(connection.try_clone()?, greeting);
         self.slot.mark_started(&cgroup)?;
-        let ran = self.launch_and_supervise(&cgroup, &mut client, script, credentials);
+        let ran = self.launch_and_supervise(&cgroup, connection, &mut client, script, credentials);
         // A failed launch is undone before it is told of, or the NodeManager's clean-up would race ours.
         let record = ran.inspect_err(|_| self.release()).unwrap_or_else(ExitRecord::from);
+        if record.failure.as_ref().is_some_and(|failure| failure.step == Step::ConfirmWanted) {
+            self.slot.unmark_started()?;
+            client.tell(&Reply::Unknown);
+            return Ok(false);
+        }
         // Told first, so that on a full disk the NodeManager that is listening still learns the truth.
         client.tell(&Reply::Exited(Box::new(record.clone())));
         let written = self.slot.write_record(&record);
@@ -65,6 +71,7 @@ impl Monitor<'_> {
     fn launch_and_supervise(
         &self,
         cgroup: &Cgroup,
+        connection: &UnixStream,
         client: &mut Client,
         script: Vec<u8>,
         credentials: Vec<u8>,
@@ -76,6 +83,7 @@ impl Monitor<'_> {
             plan: &plan,
             policy: &executor.policy,
             slot,
+            asker: connection.as_fd(),
             links: &launch.links,
             script,
             credentials,

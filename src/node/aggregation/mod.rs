@@ -12,7 +12,7 @@ mod upload;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
@@ -32,10 +32,10 @@ use keddah_config::keys::services::*;
 use keddah_config::{Config, ConfigError};
 use keddah_model::{
     ApplicationId, ContainerId, ContainerTokenId, ExitCode, LaunchContext, LogAggregationReport,
-    LogAggregationStatus as Status, NodeId, now_millis,
+    LogAggregationStatus as Status, Moment, NodeId,
 };
 use keddah_storage::logs::{Remote, node_file_name};
-use keddah_store::{Change, Store};
+use keddah_store::{Change, Writer};
 
 const RECORD: &str = "log-aggregation";
 const UPLOAD_DEADLINE: Duration = Duration::from_secs(3600);
@@ -55,7 +55,7 @@ struct Shared {
     roll_interval: Option<Duration>,
     workers: Arc<dyn SpawnWorker>,
     upload_slots: Semaphore,
-    store: Store,
+    writer: Writer,
     applications: Mutex<HashMap<ApplicationId, Tracked>>,
     reports: Mutex<Reports>,
     report_due: Notify,
@@ -69,7 +69,7 @@ struct Tracked {
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    mutex.lock().unwrap()
 }
 
 impl Aggregator {
@@ -78,7 +78,7 @@ impl Aggregator {
         config: &Config,
         node: NodeId,
         log_dirs: Vec<PathBuf>,
-        store: Store,
+        writer: Writer,
         workers: Arc<dyn SpawnWorker>,
     ) -> anyhow::Result<Option<Self>> {
         if !config.get(&LOG_AGGREGATION)? {
@@ -93,7 +93,7 @@ impl Aggregator {
         }
         let shortest = config.get(&LOG_ROLL_INTERVAL_MIN)?;
         let interval = config.get(&LOG_ROLL_INTERVAL)?.filter(|interval| !interval.is_zero());
-        let recovered = store.all::<Application>(RECORD)?;
+        let recovered = writer.store().all::<Application>(RECORD)?;
         let aggregator = Self(Arc::new(Shared {
             node,
             target,
@@ -101,7 +101,7 @@ impl Aggregator {
             roll_interval: interval.map(|interval| interval.max(shortest)),
             workers,
             upload_slots: Semaphore::new(config.get(&LOG_UPLOADS)?.into()),
-            store,
+            writer,
             applications: Mutex::default(),
             reports: Mutex::default(),
             report_due: Notify::new(),
@@ -116,7 +116,7 @@ impl Aggregator {
         let id = token.container.application();
         lock(&self.0.applications).entry(id).or_insert_with(|| {
             let application = Application::new(token, launch, self.0.default_policy);
-            self.0.save(Change::put(RECORD, id, &application));
+            self.0.writer.append([Change::put(RECORD, id, &application)]);
             self.track(application)
         });
         self.0.update(id, |known| known.handle_start(token.container, token.container_type));
@@ -148,7 +148,7 @@ impl Aggregator {
     }
 
     pub fn acknowledge(&self, sent: &[LogAggregationReport]) {
-        lock(&self.0.reports).acknowledge(sent, now_millis());
+        lock(&self.0.reports).acknowledge(sent, Moment::now());
     }
 
     /// Returns when there is a new report.
@@ -196,7 +196,7 @@ impl Shared {
         }
         let mut applications = lock(&self.applications);
         applications.remove(&id);
-        self.save(Change::delete(RECORD, id));
+        self.writer.append([Change::delete(RECORD, id)]);
         self.report(id, Status::Succeeded, String::new());
     }
 
@@ -233,14 +233,7 @@ impl Shared {
         let application = applications.get_mut(&id).map(|tracked| &mut tracked.application);
         if let Some(application) = application.filter(|known| known.tracks_containers()) {
             change(application);
-            self.save(Change::put(RECORD, id, application));
-        }
-    }
-
-    /// Without the record, a restart would keep the logs on the node instead of uploading them.
-    fn save(&self, change: Change) {
-        if let Err(error) = self.store.apply([change]) {
-            tracing::warn!("cannot record the state of log aggregation: {error}");
+            self.writer.append([Change::put(RECORD, id, application)]);
         }
     }
 

@@ -1,18 +1,19 @@
 //! The latest status of each application's uploads, until the ResourceManager has heard it.
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
-use keddah_model::{ApplicationId, LogAggregationReport, Millis};
+use keddah_model::{ApplicationId, LogAggregationReport, Moment};
 
 /// A ResourceManager that restarts forgets what it heard, so registration repeats recent reports.
-const REPEAT_FOR: Millis = 10 * 60 * 1000;
+const REPEAT_FOR: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub struct Reports(BTreeMap<ApplicationId, Entry>);
 
 struct Entry {
     report: LogAggregationReport,
-    delivered_at: Option<Millis>,
+    delivered_at: Option<Moment>,
 }
 
 impl Reports {
@@ -29,7 +30,7 @@ impl Reports {
         self.0.values().map(|entry| entry.report.clone()).collect()
     }
 
-    pub fn acknowledge(&mut self, sent: &[LogAggregationReport], now: Millis) {
+    pub fn acknowledge(&mut self, sent: &[LogAggregationReport], now: Moment) {
         for report in sent {
             let entry = self.0.get_mut(&report.application);
             if let Some(entry) = entry.filter(|entry| entry.report == *report) {

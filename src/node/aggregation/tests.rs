@@ -37,7 +37,7 @@ fn container(sequence: i64) -> ContainerId {
     format!("container_17_10042_01_{sequence}").parse().unwrap()
 }
 
-fn start(config: &Config, directory: &Path, store: Store) -> anyhow::Result<Aggregator> {
+fn start(config: &Config, directory: &Path, store: Writer) -> anyhow::Result<Aggregator> {
     let (node, log_dirs) = ("host:8041".parse()?, vec![directory.join("a"), directory.join("b")]);
     Ok(Aggregator::start(config, node, log_dirs, store, Arc::new(ThreadWorkers))?.unwrap())
 }
@@ -51,13 +51,19 @@ impl Node {
         let directory = TempDir::new().unwrap();
         let remote = format!("file://{}/remote", directory.path().display());
         let config = config.with(&LOG_AGGREGATION, true).with(&REMOTE_LOG_DIR, remote);
-        let aggregator = start(&config, directory.path(), Store::in_memory().unwrap()).unwrap();
+        let aggregator = start(
+            &config,
+            directory.path(),
+            Writer::start(keddah_store::Store::in_memory().unwrap()).unwrap(),
+        )
+        .unwrap();
         Self { directory, config, aggregator }
     }
 
-    fn restart(&mut self) {
+    async fn restart(&mut self) {
         self.aggregator.stop();
-        let store = self.aggregator.0.store.clone();
+        let store = self.aggregator.0.writer.clone();
+        store.flush().await;
         self.aggregator = start(&self.config, self.directory.path(), store).unwrap();
     }
 
@@ -137,7 +143,7 @@ async fn logs_go_into_hadoops_layout_when_the_application_ends() {
         node.append(sequence, "stdout", "out");
         node.append(sequence, "stderr", "");
     }
-    node.restart();
+    node.restart().await;
     assert!(node.uploaded().is_empty());
     node.finish().await;
     assert_eq!(node.uploaded(), ["1/stderr=", "1/stdout=out", "2/stderr=", "2/stdout=out"]);
@@ -149,7 +155,7 @@ async fn logs_go_into_hadoops_layout_when_the_application_ends() {
     node.aggregator.acknowledge(&sent);
     assert!(node.aggregator.reports().is_empty());
     assert_eq!(node.aggregator.recent_reports(), sent);
-    node.restart();
+    node.restart().await;
     assert!(!node.aggregator.application_finished(APPLICATION).await);
 }
 
@@ -232,7 +238,7 @@ async fn policies_choose_containers() {
             node.append(sequence, "stdout", "");
             node.aggregator.container_finished(container(sequence), ExitCode(exit));
         }
-        node.restart();
+        node.restart().await;
         node.finish().await;
         assert_eq!(node.uploaded().iter().map(|log| &log[..1]).collect::<String>(), expected);
     }
@@ -254,7 +260,7 @@ async fn rolling_uploads_carry_every_byte_once() {
     fs::rename(node.log(1, "app.log"), node.log(1, "app.log.1")).unwrap();
     node.append(1, "app.log", "three ");
     node.aggregator.container_finished(container(2), ExitCode::SUCCESS);
-    node.restart();
+    node.restart().await;
     node.roll().await;
     assert_eq!(node.uploaded()[2..], ["1/app.log=three ", "1/app.log.1=two ", "2/stdout=late"]);
     assert!(!node.log(2, "stdout").exists() && !node.log(2, "app.log").exists());
@@ -285,7 +291,13 @@ async fn other_formats_and_file_systems_are_refused() {
         (REMOTE_LOG_DIR.name(), "s3a://bucket/logs", "hdfs: or file:"),
     ] {
         let config = Config::default().with(&LOG_AGGREGATION, true).with(key, value);
-        let refusal = start(&config, Path::new("/"), Store::in_memory().unwrap()).err().unwrap();
+        let refusal = start(
+            &config,
+            Path::new("/"),
+            Writer::start(keddah_store::Store::in_memory().unwrap()).unwrap(),
+        )
+        .err()
+        .unwrap();
         assert!(refusal.to_string().contains(advice), "{refusal}");
     }
 }

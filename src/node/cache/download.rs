@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use tokio::io::AsyncWriteExt;
@@ -88,7 +88,7 @@ impl Download {
     }
 
     fn place(&self) -> MutexGuard<'_, Option<Place>> {
-        self.place.lock().unwrap_or_else(PoisonError::into_inner)
+        self.place.lock().unwrap()
     }
 
     fn directory(&self, place: &Place) -> PathBuf {
@@ -135,7 +135,7 @@ impl Cache {
         self.clear_place(download).await;
     }
 
-    /// Records the entry before anyone hears of it, so that a restart knows what is in use.
+    /// The entry is stored before any launch that uses it, so that a restart knows what is in use.
     fn conclude(
         &self,
         id: EntryId,
@@ -145,13 +145,13 @@ impl Cache {
         let url = download.resource.url.to_string();
         self.update(|state| {
             let Some(hits) = state.ledger.entry(id).map(|entry| entry.joined) else { return };
-            let recorded = fetched.and_then(|(Place { local_dir, number }, content)| {
+            let recorded = fetched.map(|(Place { local_dir, number }, content)| {
                 let (key, url, last_used) = (download.key.clone(), url.clone(), now_millis());
                 let unflushed_in = Some(self.0.boot.clone());
                 let record =
                     Record { key, url, local_dir, number, content, hits, last_used, unflushed_in };
-                self.0.store.apply([record.saved()]).map_err(Failure::lasting)?;
-                Ok(record)
+                self.0.writer.append([record.saved()]);
+                record
             });
             state.downloads.remove(&id);
             match recorded {

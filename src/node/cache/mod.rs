@@ -16,7 +16,7 @@ mod worker;
 
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::Context;
 use futures_util::future::BoxFuture;
@@ -38,7 +38,7 @@ use keddah_config::{Config, ConfigError};
 use keddah_model::{
     ApplicationId, CacheEntry, CacheEntryState, LocalResource, ResourceUrl, StagedRead, now_millis,
 };
-use keddah_store::Store;
+use keddah_store::Writer;
 use keddah_wire::RpcResult;
 
 /// The ResourceManager's staging store.
@@ -52,7 +52,7 @@ pub struct Cache(Arc<Shared>);
 struct Shared {
     state: Mutex<State>,
     local_dirs: Vec<PathBuf>,
-    store: Store,
+    writer: Writer,
     workers: Arc<dyn SpawnWorker>,
     staged: Arc<dyn StagedFiles>,
     boot: String,
@@ -117,13 +117,13 @@ impl Cache {
     pub fn open(
         config: &Config,
         local_dirs: Vec<PathBuf>,
-        store: Store,
+        writer: Writer,
         workers: Arc<dyn SpawnWorker>,
         staged: Arc<dyn StagedFiles>,
     ) -> anyhow::Result<Self> {
         let limits = Arc::new(Limits::from_config(config)?);
         let boot = procfs::sys::kernel::random::boot_id().context("cannot read the boot id")?;
-        let records = Record::load_all(&store, &local_dirs, &boot)?;
+        let records = Record::load_all(&writer, &local_dirs, &boot)?;
         // Counting on from the clock avoids directories that no record tells of, in caches that
         // the NodeManager cannot list.
         let after_stored = records.last().map_or(0, |record| record.number + 1);
@@ -139,7 +139,7 @@ impl Cache {
         Ok(Self(Arc::new(Shared {
             state: Mutex::new(state),
             local_dirs,
-            store,
+            writer,
             workers,
             staged,
             boot,
@@ -176,12 +176,13 @@ impl Cache {
         self.spawn(self.clone().flush_disks());
     }
 
-    /// Ends all downloads and saves what has changed.
+    /// Ends all downloads and saves what has changed. The caller sets the deadline.
     pub async fn stop(&self) {
         self.0.stopping.cancel();
         self.0.tasks.close();
         self.0.tasks.wait().await;
         self.save();
+        self.0.writer.flush().await;
     }
 
     pub fn reload(&self, config: &Config) -> Result<(), ConfigError> {
@@ -244,7 +245,7 @@ impl Cache {
             });
             let hold = Hold { cache: self.clone(), claim };
             let (path, bytes) = match found {
-                Ok((path, _)) if path.symlink_metadata().is_err() => {
+                Ok((path, _)) if tokio::fs::symlink_metadata(&path).await.is_err() => {
                     tracing::warn!("{} is gone from the cache; fetching it again", path.display());
                     self.update(|state| state.ledger.lost(claim.entry));
                     continue;
@@ -287,12 +288,12 @@ impl Cache {
     }
 
     fn limits(&self) -> Arc<Limits> {
-        self.0.state.lock().unwrap_or_else(PoisonError::into_inner).limits.clone()
+        self.0.state.lock().unwrap().limits.clone()
     }
 
     /// Applies an event, and starts whatever follows from it.
     fn update<T>(&self, event: impl FnOnce(&mut State) -> T) -> T {
-        let mut state = self.0.state.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut state = self.0.state.lock().unwrap();
         let result = event(&mut state);
         let mut removed = Vec::new();
         for action in state.ledger.poll_actions() {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::key::Key;
 use super::protocol::Fetched;
 use keddah_model::Millis;
-use keddah_store::{Change, Store, StoreError};
+use keddah_store::{Change, StoreError, Writer};
 
 const KIND: &str = "cache";
 
@@ -53,17 +53,17 @@ impl Record {
 
     /// The records that can be trusted, oldest first. The others are deleted.
     pub fn load_all(
-        store: &Store,
+        writer: &Writer,
         local_dirs: &[PathBuf],
         boot: &str,
     ) -> Result<Vec<Self>, StoreError> {
         let (mut trusted, others): (Vec<Self>, Vec<Self>) =
-            store.all(KIND)?.into_iter().partition(|record: &Self| {
+            writer.store().all(KIND)?.into_iter().partition(|record: &Self| {
                 let whole =
                     record.unflushed_in.as_ref().is_none_or(|written_in| written_in == boot);
                 whole && local_dirs.contains(&record.local_dir)
             });
-        store.apply(others.iter().map(Self::deleted))?;
+        writer.append(others.iter().map(Self::deleted));
         trusted.sort_by_key(|record| record.number);
         Ok(trusted)
     }

@@ -20,6 +20,7 @@ use super::record::Record;
 
 pub const MAX_REMOVERS: usize = 4;
 
+const DELETION_PATIENCE: Duration = Duration::from_secs(1);
 /// Hits and times of use are saved in batches; a crash loses no more than these.
 const SAVE_DELAY: Duration = Duration::from_secs(1);
 /// By then the kernel has written most of a new entry unasked, so that flushing costs little.
@@ -27,11 +28,10 @@ const FLUSH_DELAY: Duration = Duration::from_secs(60);
 
 impl Cache {
     pub(super) async fn remove_entries(self, records: Vec<Record>) {
-        if let Err(error) = self.0.store.apply(records.iter().map(Record::deleted)) {
-            // The disk may be full, which is when the files must go most. A record whose
-            // directory is missing is dropped at the next start.
-            tracing::warn!("cannot delete the records of {} cache entries: {error}", records.len());
-        }
+        self.0.writer.append(records.iter().map(Record::deleted));
+        // The disk may be full, which is when the files must go most. A record whose directory is
+        // missing is dropped at the next start.
+        timeout(DELETION_PATIENCE, self.0.writer.flush()).await.ok();
         let mut by_scope = HashMap::<&Scope, Vec<PathBuf>>::new();
         // An application's entries go with its directories.
         for record in records.iter().filter(|record| record.key.scope.application().is_none()) {
@@ -90,13 +90,9 @@ impl Cache {
         }
     }
 
-    /// Holds the lock while it writes, so that it cannot bring back a record just deleted.
+    /// Holds the lock while it queues them, so that it cannot bring back a record just deleted.
     pub(super) fn save(&self) {
-        let saved =
-            self.update(|state| self.0.store.apply(state.ledger.take_unsaved().map(Record::saved)));
-        if let Err(error) = saved {
-            tracing::warn!("cannot save the cache's hit counts: {error}");
-        }
+        self.update(|state| self.0.writer.append(state.ledger.take_unsaved().map(Record::saved)));
     }
 
     /// Makes new entries fit to outlive a reboot, without making their containers wait for it.

@@ -3,6 +3,7 @@
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::process::Stdio;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
 use keddah_executor_protocol::Policy;
@@ -13,6 +14,10 @@ use tracing::{debug, warn};
 
 use super::connection::Connection;
 use super::policy::Hosting;
+
+const STOP_TIME: Duration = Duration::from_secs(4);
+/// For that of a one-host cluster, which ends the containers and removes their files.
+const CLEANING_TIME: Duration = Duration::from_secs(60);
 
 pub struct Embedded {
     policy: Policy,
@@ -88,11 +93,23 @@ impl Embedded {
 
     pub async fn stop(&mut self) {
         // Even a dead one has cleaning up to do.
-        if let Err(error) = self.revive().await {
-            warn!("cannot clean up: {error:#}");
+        let patience =
+            if matches!(self.hosting, Hosting::Service) { STOP_TIME } else { CLEANING_TIME };
+        let gone = async {
+            self.revive().await?;
+            self.lifeline = None;
+            anyhow::Ok(self.child.wait().await?)
+        };
+        match tokio::time::timeout(patience, gone).await {
+            Ok(Ok(_)) => {}
+            Ok(Err(error)) => warn!("cannot clean up: {error:#}"),
+            // It would shut out the next one, and has nothing to do that the next one cannot.
+            Err(_) if matches!(self.hosting, Hosting::Service) => {
+                warn!("the executor does not stop; killing it");
+                self.child.start_kill().ok();
+            }
+            Err(_) => warn!("the executor is still cleaning up, and is left to finish"),
         }
-        self.lifeline = None;
-        let _ = self.child.wait().await;
     }
 }
 

@@ -7,10 +7,13 @@ mod policy;
 use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use anyhow::{Result, bail};
+use anyhow::{Context, Result, bail};
 use futures_util::future::BoxFuture;
-use keddah_executor_protocol::{self as protocol, NodeFacts, Reply, Request, WorkerTask};
+use keddah_executor_protocol::{
+    self as protocol, ContainerName, Control, NodeFacts, Reply, Request, WorkerTask,
+};
 use tokio::net::UnixStream;
 use tokio::sync::Mutex;
 
@@ -21,6 +24,10 @@ use super::worker::{SpawnWorker, WorkerScope};
 use embedded::Embedded;
 use keddah_config::Config;
 use keddah_config::keys::node::EXECUTOR_SOCKET;
+
+const ANSWER_TIME: Duration = Duration::from_secs(20);
+/// For a walk through millions of files.
+const TREE_TIME: Duration = Duration::from_secs(600);
 
 pub struct Executor {
     socket: PathBuf,
@@ -35,7 +42,8 @@ impl Executor {
     pub async fn start(config: &Config, hosting: &Hosting) -> Result<Self> {
         let Some(socket) = config.get(&EXECUTOR_SOCKET)? else {
             let policy = policy::from_config(config, hosting)?;
-            let (embedded, facts) = Embedded::start(&policy, hosting).await?;
+            let (embedded, facts) =
+                within(ANSWER_TIME * 3, Embedded::start(&policy, hosting)).await?;
             let socket = policy.socket;
             return Ok(Self {
                 socket,
@@ -66,7 +74,7 @@ impl Executor {
 
     /// A refusal comes back as an error.
     pub async fn ask(&self, request: &Request) -> Result<Reply> {
-        self.open(request).await?.expect_reply().await
+        self.ask_over(&mut None, request).await
     }
 
     /// Tries `kept` first, as its process is already there. Only for requests that can be repeated.
@@ -75,14 +83,33 @@ impl Executor {
         kept: &mut Option<Connection>,
         request: &Request,
     ) -> Result<Reply> {
-        if let Some(mut connection) = kept.take()
-            && connection.send(request).await.is_ok()
-            && let Ok(reply) = connection.expect_reply().await
-        {
-            *kept = Some(connection);
-            return Ok(reply);
+        let answer = async {
+            if let Some(mut connection) = kept.take()
+                && connection.send(request).await.is_ok()
+                && let Ok(reply) = connection.expect_reply().await
+            {
+                *kept = Some(connection);
+                return Ok(reply);
+            }
+            self.open(request).await?.expect_reply().await
+        };
+        match request {
+            Request::Remove(_) | Request::Weigh(_) => within(TREE_TIME, answer).await,
+            _ => within(ANSWER_TIME, answer).await,
         }
-        self.ask(request).await
+    }
+
+    /// Returns once the container does not run, if it ever did.
+    pub async fn end(&self, container: &ContainerName) -> Result<()> {
+        let ended = async {
+            let mut connection = self.open(&Request::Attach(container.clone())).await?;
+            if connection.expect_reply().await? == Reply::Started {
+                connection.control(&Control::Stop).await?;
+                while !matches!(connection.receive().await?, Reply::Exited(_)) {}
+            }
+            Ok(())
+        };
+        within(ANSWER_TIME, ended).await
     }
 
     /// Waits until an executor of our own has cleaned up and gone.
@@ -94,12 +121,17 @@ impl Executor {
     }
 }
 
+async fn within<T>(patience: Duration, answer: impl Future<Output = Result<T>>) -> Result<T> {
+    let late = || format!("the executor did not answer within {} s", patience.as_secs());
+    tokio::time::timeout(patience, answer).await.ok().with_context(late)?
+}
+
 /// Asks the executor service what it enforces, and checks that `config` expects nothing else.
 pub async fn describe_executor(config: &Config, socket: &std::path::Path) -> Result<NodeFacts> {
     let mut connection = Connection::to(socket).await?;
     // A refused peer is answered at once, and may find the socket closed.
     let _ = connection.send(&Request::Describe).await;
-    match connection.expect_reply().await? {
+    match within(ANSWER_TIME, connection.expect_reply()).await? {
         Reply::Node(facts) => policy::ensure_agreement(config, &facts).map(|()| facts),
         other => bail!("the executor answered {other:?}"),
     }
@@ -119,7 +151,11 @@ impl SpawnWorker for Executor {
             connection.expect_reply().await?;
             anyhow::Ok(connection.into_stream())
         };
-        Box::pin(async { spawn.await.map_err(|error| io::Error::other(format!("{error:#}"))) })
+        Box::pin(async {
+            within(ANSWER_TIME * 3, spawn)
+                .await
+                .map_err(|error| io::Error::other(format!("{error:#}")))
+        })
     }
 }
 

@@ -37,7 +37,7 @@ impl Hosting {
 
 pub fn from_config(config: &Config, hosting: &Hosting) -> Result<Policy> {
     let (local_dirs, log_dirs) = (make_all(config, &LOCAL_DIRS)?, make_all(config, &LOG_DIRS)?);
-    let state_dir = make(&crate::state_dir(config, &local_dirs)?, 0o700)?;
+    let state_dir = make(&crate::state::state_dir(config, &local_dirs)?, 0o700)?;
     // The executor follows no link, and these paths come from someone with its own privileges.
     let real = |key: &Key<Vec<PathBuf>>| -> Result<Vec<PathBuf>> {
         Ok(config

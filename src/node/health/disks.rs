@@ -1,171 +1,171 @@
-//! Whether a directory can be written, and whether its disk has room.
+//! Watches each local and log directory on its own, so that one that hangs hides no other.
 
-use std::collections::BTreeMap;
-use std::io::Write;
-use std::os::unix::fs::MetadataExt;
+use std::collections::{BTreeMap, BTreeSet};
+use std::io;
 use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::task::JoinHandle;
+use keddah_executor_protocol::NodeFacts;
+use tokio::process::Command;
+use tokio::sync::{Mutex, watch};
+use tokio::task::spawn_blocking;
+use tokio::time::{Instant, sleep, timeout};
 
-use crate::settings::DiskSettings;
-use keddah_model::MIB;
+use super::probe::{Space, judge_write};
+use crate::core::{Condition, Shortage};
+use crate::node::Node;
 
-/// A disk that takes longer than this to make a file is as good as failed.
+/// A disk that takes longer than this to answer is as good as failed.
 const PROBE_DEADLINE: Duration = Duration::from_secs(60);
+/// How long anyone waits for a check, or for an eviction.
+const PATIENCE: Duration = Duration::from_secs(10);
+const SOONEST: Duration = Duration::from_millis(200);
+const LATEST: Duration = Duration::from_secs(2);
+/// About as fast as jobs can write, so that the next look comes as the headroom runs out.
+const BYTES_PER_SECOND: f64 = 2e9;
 
-#[derive(Clone, Debug, PartialEq)]
-pub enum Condition {
-    Good,
-    /// Takes no new work, but keeps what it has.
-    Full {
-        why: String,
-        excess_bytes: u64,
-    },
-    Failed(String),
+pub struct DiskWatch {
+    /// The number of whole checks that have been asked for, and the last that each directory has had.
+    asked: watch::Sender<u64>,
+    answered: BTreeMap<PathBuf, watch::Sender<u64>>,
+    /// Two directories may be on one disk, and one eviction serves both.
+    evicting: Mutex<()>,
 }
 
-impl Condition {
-    pub fn problem(&self) -> Option<&str> {
-        match self {
-            Self::Good => None,
-            Self::Full { why, .. } | Self::Failed(why) => Some(why),
-        }
+impl DiskWatch {
+    pub fn new(facts: &NodeFacts) -> Arc<Self> {
+        let directories = BTreeSet::from_iter(facts.local_dirs.iter().chain(&facts.log_dirs));
+        let answered =
+            directories.into_iter().map(|it| (it.clone(), watch::Sender::new(0))).collect();
+        Arc::new(Self { asked: watch::Sender::new(0), answered, evicting: Mutex::new(()) })
     }
-}
 
-pub struct Disks {
-    kind: &'static str,
-    conditions: Vec<(PathBuf, Condition)>,
-}
-
-impl Disks {
-    pub fn new(kind: &'static str, directories: &[PathBuf]) -> Self {
-        Self {
-            kind,
-            conditions: directories
-                .iter()
-                .map(|directory| (directory.clone(), Condition::Good))
-                .collect(),
+    pub(super) fn start(self: &Arc<Self>, node: &Arc<Node>) {
+        for directory in self.answered.keys() {
+            node.spawn_vital(
+                "watch on a disk",
+                self.clone().watch(node.clone(), directory.clone()),
+            );
         }
     }
 
-    pub fn update(&mut self, found: &BTreeMap<PathBuf, Condition>) {
-        for (directory, condition) in &mut self.conditions {
-            found.get(directory).unwrap_or(&Condition::Good).clone_into(condition);
+    /// Returns once the core knows the present condition of every directory that answers.
+    pub async fn check(&self) {
+        self.asked.send_modify(|asked| *asked += 1);
+        let asked = *self.asked.borrow();
+        let all_answered = async {
+            for answered in self.answered.values() {
+                answered.subscribe().wait_for(|answered| *answered >= asked).await.ok();
+            }
+        };
+        timeout(PATIENCE, all_answered).await.ok();
+    }
+
+    pub async fn shortage_of(&self, node: &Node, directory: &Path) -> Option<Shortage> {
+        let found = async {
+            match self.make_room(node, directory).await.0 {
+                Condition::Good => write_in_a_child(directory).await,
+                other => other,
+            }
+        };
+        timeout(PATIENCE * 2, found).await.ok()?.shortage()
+    }
+
+    /// Space is looked at often, since it is cheap. Writing is tried at the configured interval.
+    async fn watch(self: Arc<Self>, node: Arc<Node>, directory: PathBuf) {
+        let (mut requests, mut reloads) = (self.asked.subscribe(), node.reloads());
+        let (mut written, mut written_at, mut was_good) = (Condition::Good, Instant::now(), false);
+        loop {
+            let (settings, asked) = (node.settings().disks, *requests.borrow_and_update());
+            let interval = if written == Condition::Good {
+                settings.interval
+            } else {
+                settings.interval.min(LATEST)
+            };
+            let is_whole =
+                asked > *self.answered[&directory].borrow() || written_at.elapsed() >= interval;
+            let look = async {
+                let (condition, headroom) = self.make_room(&node, &directory).await;
+                if condition == Condition::Good && is_whole {
+                    (written, written_at) = (write_in_a_child(&directory).await, Instant::now());
+                }
+                (if condition == Condition::Good { written.clone() } else { condition }, headroom)
+            };
+            let (condition, headroom) = match settings.checked {
+                true => unless_hung(&node, &directory, look).await,
+                false => (Condition::Good, u64::MAX),
+            };
+            let is_good = condition == Condition::Good;
+            if is_whole || !is_good || !was_good {
+                node.step(|core| core.on_disk_checked(&directory, &condition));
+            }
+            was_good = is_good;
+            self.answered[&directory].send_replace(asked);
+            let pause =
+                Duration::from_secs_f64(headroom as f64 / BYTES_PER_SECOND).clamp(SOONEST, LATEST);
+            tokio::select! {
+                () = sleep(pause.min(settings.interval)) => {}
+                _ = requests.changed() => {}
+                _ = reloads.changed() => {}
+            }
         }
     }
 
-    pub fn good(&self) -> Vec<PathBuf> {
-        self.conditions
-            .iter()
-            .filter(|(_, condition)| *condition == Condition::Good)
-            .map(|(directory, _)| directory.clone())
-            .collect()
-    }
-
-    pub fn has_enough(&self, fraction: f64) -> bool {
-        let good = self.good().len();
-        good > 0 && good as f64 >= fraction * self.conditions.len() as f64
-    }
-
-    /// In Hadoop's words, which monitoring looks for.
-    pub fn problems(&self) -> impl Iterator<Item = String> {
-        let full = "usable space is below configured utilization percentage/no more usable space";
-        [(true, "have errors"), (false, full)].into_iter().filter_map(|(failed, heading)| {
-            let of_kind = self
-                .conditions
-                .iter()
-                .filter(|(_, condition)| matches!(condition, Condition::Failed(_)) == failed);
-            let lines: Vec<_> = of_kind
-                .filter_map(|(directory, condition)| {
-                    Some(format!("{}: {}", directory.display(), condition.problem()?))
-                })
-                .collect();
-            (!lines.is_empty()).then(|| {
-                format!(
-                    "{}/{} {} {heading}: {}",
-                    lines.len(),
-                    self.conditions.len(),
-                    self.kind,
-                    lines.join(", ")
-                )
-            })
-        })
+    /// The condition and the headroom, after evicting from the cache if the disk is full.
+    async fn make_room(&self, node: &Node, directory: &Path) -> (Condition, u64) {
+        let settings = node.settings().disks;
+        let judged = |space: io::Result<Space>| match space {
+            Ok(space) => (space.judge(settings), space.headroom(settings)),
+            Err(error) => (Condition::Failed(error.to_string()), 0),
+        };
+        let first = judged(space_of(directory).await);
+        if first.0.shortage().is_none() {
+            return first;
+        }
+        let evict = async {
+            let _turn = self.evicting.lock().await;
+            for cache in &node.parts().executor.facts.local_dirs {
+                let Ok(space) = space_of(directory).await else { return };
+                let Some(shortage) = space.judge(settings).shortage() else { return };
+                if space_of(cache).await.is_ok_and(|other| other.device == space.device) {
+                    node.parts().cache.evict_from(cache, shortage.excess_bytes).await;
+                }
+            }
+        };
+        timeout(PATIENCE, evict).await.ok();
+        judged(space_of(directory).await)
     }
 }
 
-/// The probes that have not come back.
-#[derive(Default)]
-pub struct Probes(BTreeMap<PathBuf, JoinHandle<Condition>>);
-
-impl Probes {
-    pub async fn run(&mut self, directory: &Path, settings: DiskSettings) -> Condition {
+/// Tells the core of a disk that hangs, and goes on waiting, so that probes of it do not pile up.
+async fn unless_hung<T>(node: &Node, directory: &Path, look: impl Future<Output = T>) -> T {
+    tokio::pin!(look);
+    let mut patience = PROBE_DEADLINE;
+    loop {
+        if let Ok(found) = timeout(patience, &mut look).await {
+            return found;
+        }
         let hung = Condition::Failed(format!("no answer within {} s", PROBE_DEADLINE.as_secs()));
-        if self.0.get(directory).is_some_and(|earlier| !earlier.is_finished()) {
-            return hung;
-        }
-        let path = directory.to_owned();
-        let mut running = tokio::task::spawn_blocking(move || {
-            probe(&path, nix::unistd::geteuid().as_raw(), settings)
-        });
-        match tokio::time::timeout(PROBE_DEADLINE, &mut running).await {
-            Ok(joined) => joined.unwrap_or(hung),
-            Err(_) => {
-                self.0.insert(directory.to_owned(), running);
-                hung
-            }
-        }
+        node.step(|core| core.on_disk_checked(directory, &hung));
+        patience = LATEST;
     }
 }
 
-pub fn probe(directory: &Path, own: u32, settings: DiskSettings) -> Condition {
-    let measured = || -> std::io::Result<_> {
-        let owner = directory.metadata()?.uid();
-        if owner != own {
-            return Err(std::io::Error::other(format!(
-                "it belongs to uid {owner}, not to the NodeManager's, {own}"
-            )));
-        }
-        let space = rustix::fs::statvfs(directory)?;
-        let written =
-            tempfile::tempfile_in(directory).and_then(|mut file| file.write_all(b"probe"));
-        match written {
-            Err(error)
-                if matches!(
-                    error.kind(),
-                    std::io::ErrorKind::StorageFull | std::io::ErrorKind::QuotaExceeded
-                ) =>
-            {
-                Ok((1, 0))
-            }
-            written => {
-                written.map(|()| (space.f_blocks * space.f_frsize, space.f_bavail * space.f_frsize))
-            }
-        }
-    };
-    measured().map_or_else(
-        |error| Condition::Failed(error.to_string()),
-        |(total, free)| judge(total, free, settings),
-    )
+async fn space_of(directory: &Path) -> io::Result<Space> {
+    let directory = directory.to_owned();
+    spawn_blocking(move || Space::of(&directory, nix::unistd::geteuid().as_raw())).await?
 }
 
-fn judge(total_bytes: u64, free_bytes: u64, settings: DiskSettings) -> Condition {
-    let by_percentage = (total_bytes as f64 * (100.0 - settings.max_percentage) / 100.0) as u64;
-    let why = if free_bytes == 0 && total_bytes > 0 {
-        "no space is left".to_owned()
-    } else if free_bytes < by_percentage {
-        format!("used space above threshold of {:.1}%", settings.max_percentage)
-    } else if free_bytes < settings.min_free_bytes {
-        format!("free space below limit of {}MB", settings.min_free_bytes / MIB)
-    } else {
-        return Condition::Good;
-    };
-    Condition::Full {
-        why,
-        excess_bytes: by_percentage
-            .max(settings.min_free_bytes)
-            .saturating_sub(free_bytes)
-            .max(MIB),
+/// A thread of ours that the kernel held in a frozen disk would keep the daemon from ever exiting.
+async fn write_in_a_child(directory: &Path) -> Condition {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("keddah").arg("probe").arg(directory).env_clear().kill_on_drop(true);
+    command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
+    match command.status().await.map(|status| status.code()) {
+        Ok(Some(errno @ 1..)) => judge_write(Err(io::Error::from_raw_os_error(errno))),
+        // A probe that could not be started, or was killed, says nothing against the disk.
+        _ => Condition::Good,
     }
 }

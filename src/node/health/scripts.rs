@@ -10,7 +10,7 @@ use tokio::io::{AsyncReadExt, copy, sink};
 use tokio::process::Command;
 use tracing::warn;
 
-use crate::Node;
+use crate::node::Node;
 use crate::settings::HealthScript;
 
 const MOST_OUTPUT: u64 = 64 << 10;
@@ -18,7 +18,7 @@ const LONGEST_REPORT: usize = 1000;
 
 /// Runs each script on its own schedule, and starts over when a reload changes them.
 pub async fn watch(node: Arc<Node>) {
-    let mut settings = node.settings.subscribe();
+    let mut reloads = node.reloads();
     loop {
         let scripts = node.settings().health_scripts.clone();
         let running = async {
@@ -26,12 +26,12 @@ pub async fn watch(node: Arc<Node>) {
             std::future::pending().await
         };
         let changed = async {
-            settings.wait_for(|settings| settings.health_scripts != scripts).await.is_ok()
+            reloads.wait_for(|()| node.settings().health_scripts != scripts).await.is_ok()
         };
         if !tokio::select! { changed = changed => changed, never = running => never } {
             return;
         }
-        scripts.iter().for_each(|script| node.health.set_fault(&part(script), None));
+        scripts.iter().for_each(|script| node.step(|core| core.set_fault(&part(script), None)));
     }
 }
 
@@ -43,10 +43,9 @@ async fn repeat(node: &Node, script: &HealthScript) {
     loop {
         let fault =
             run(script).await.unwrap_or_else(|error| Some(format!("cannot run it: {error}")));
-        node.health.set_fault(
-            &part(script),
-            fault.map(|fault| format!("{} ({}): {fault}", part(script), script.path.display())),
-        );
+        let fault =
+            fault.map(|fault| format!("{} ({}): {fault}", part(script), script.path.display()));
+        node.step(|core| core.set_fault(&part(script), fault));
         tokio::time::sleep(script.interval).await;
     }
 }

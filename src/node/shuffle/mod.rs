@@ -6,7 +6,7 @@ mod tests;
 
 use std::collections::HashMap;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -19,7 +19,7 @@ use keddah_config::Config;
 use keddah_config::keys::addresses::NM_ADDRESS;
 use keddah_config::keys::services::*;
 use keddah_model::ApplicationId;
-use keddah_store::{Change, Store};
+use keddah_store::{Change, Writer};
 use keddah_wire::shuffle::{Refusal, SERVICE_NAME};
 use keddah_wire::{accept_connections, writable};
 
@@ -49,14 +49,14 @@ struct Service {
 
 impl Service {
     fn jobs(&self) -> MutexGuard<'_, HashMap<ApplicationId, Job>> {
-        self.jobs.lock().unwrap_or_else(PoisonError::into_inner)
+        self.jobs.lock().unwrap()
     }
 }
 
 #[derive(Clone)]
 pub struct Shuffle {
     service: Arc<Service>,
-    store: Store,
+    writer: Writer,
     shutdown: CancellationToken,
 }
 
@@ -65,7 +65,7 @@ impl Shuffle {
     pub async fn start(
         config: &Config,
         local_dirs: Vec<PathBuf>,
-        store: Store,
+        writer: Writer,
     ) -> anyhow::Result<Option<Self>> {
         if !config.get(&AUX_SERVICES)?.iter().any(|name| name == SERVICE_NAME) {
             return Ok(None);
@@ -75,12 +75,13 @@ impl Shuffle {
                           or keep Hadoop's NodeManager on this host";
             return Err(config.invalid(&SHUFFLE_SSL, advice).into());
         }
-        let listener = bind(config, &store).await?;
+        let listener = bind(config, &writer).await?;
         let limit = match config.get(&SHUFFLE_MAX_CONNECTIONS)? {
             0 => DEFAULT_MAX_CONNECTIONS,
             limit => limit.into(),
         };
-        let jobs = store.all::<Job>(JOB_RECORD)?.into_iter().map(|job| (job.application, job));
+        let jobs =
+            writer.store().all::<Job>(JOB_RECORD)?.into_iter().map(|job| (job.application, job));
         let service = Arc::new(Service {
             port: listener.local_addr()?.port(),
             local_dirs,
@@ -91,7 +92,7 @@ impl Shuffle {
             slots: Semaphore::new(limit),
             jobs: Mutex::new(jobs.collect()),
         });
-        let shuffle = Self { service: service.clone(), store, shutdown: CancellationToken::new() };
+        let shuffle = Self { service: service.clone(), writer, shutdown: CancellationToken::new() };
         let serve = move |stream| connection::serve(service.clone(), stream);
         let shutdown = shuffle.shutdown.clone();
         let busy = connection::refusal_bytes(&Refusal::Busy);
@@ -110,34 +111,23 @@ impl Shuffle {
         u32::from(self.service.port).to_be_bytes().to_vec()
     }
 
-    /// `service_data` is the job's token, whose password is the key that reducers sign with.
-    pub fn add_application(
-        &self,
-        application: ApplicationId,
-        user: &str,
-        mut service_data: &[u8],
-    ) -> anyhow::Result<()> {
-        let token = writable::take_token(&mut service_data)
-            .with_context(|| format!("the data for {SERVICE_NAME} is not a MapReduce job token"))?;
-        ensure!(
-            (1..=MAX_KEY_BYTES).contains(&token.password.len()),
-            "the key for {SERVICE_NAME} must have 1 to {MAX_KEY_BYTES} bytes"
-        );
-        let job = Job { application, user: user.to_owned(), key: token.password };
-        let mut jobs = self.service.jobs();
+    pub fn add_application(&self, application: ApplicationId, user: &str, key: Vec<u8>) {
+        let (job, mut jobs) =
+            (Job { application, user: user.to_owned(), key }, self.service.jobs());
         if jobs.get(&application) != Some(&job) {
-            self.store.apply([Change::put(JOB_RECORD, application, &job)])?;
+            self.writer.append([Change::put(JOB_RECORD, application, &job)]);
             jobs.insert(application, job);
         }
-        Ok(())
     }
 
     pub fn remove_application(&self, application: ApplicationId) {
-        if self.service.jobs().remove(&application).is_some()
-            && let Err(error) = self.store.apply([Change::delete(JOB_RECORD, application)])
-        {
-            tracing::warn!("cannot forget the shuffle key of {application}: {error}");
-        }
+        self.keep_only(|other| other != application);
+    }
+
+    pub fn keep_only(&self, is_wanted: impl Fn(ApplicationId) -> bool) {
+        let mut jobs = self.service.jobs();
+        let removed = jobs.extract_if(|application, _| !is_wanted(*application));
+        self.writer.append(removed.map(|(application, _)| Change::delete(JOB_RECORD, application)));
     }
 
     pub fn stop(&self) {
@@ -145,12 +135,23 @@ impl Shuffle {
     }
 }
 
+/// `service_data` is the job's token, whose password is the key that reducers sign with.
+pub fn key_in(mut service_data: &[u8]) -> anyhow::Result<Vec<u8>> {
+    let token = writable::take_token(&mut service_data)
+        .with_context(|| format!("the data for {SERVICE_NAME} is not a MapReduce job token"))?;
+    ensure!(
+        (1..=MAX_KEY_BYTES).contains(&token.password.len()),
+        "the key for {SERVICE_NAME} must have 1 to {MAX_KEY_BYTES} bytes"
+    );
+    Ok(token.password)
+}
+
 /// Running jobs know the port, so one that was chosen by the kernel is used again after a restart.
-async fn bind(config: &Config, store: &Store) -> anyhow::Result<TcpListener> {
+async fn bind(config: &Config, writer: &Writer) -> anyhow::Result<TcpListener> {
     let host = config.nm_bind_address(&NM_ADDRESS)?.host;
     let port = config.get(&SHUFFLE_PORT)?;
     if port == 0
-        && let Some(kept) = store.get::<u16>(PORT_RECORD, "")?
+        && let Some(kept) = writer.store().get::<u16>(PORT_RECORD, "")?
     {
         match TcpListener::bind((host.as_str(), kept)).await {
             Ok(listener) => return Ok(listener),
@@ -162,7 +163,7 @@ async fn bind(config: &Config, store: &Store) -> anyhow::Result<TcpListener> {
         format!("the shuffle service cannot listen on {host}:{port}; free the port or change {key}")
     })?;
     if port == 0 {
-        store.apply([Change::put(PORT_RECORD, "", &listener.local_addr()?.port())])?;
+        writer.append([Change::put(PORT_RECORD, "", &listener.local_addr()?.port())]);
     }
     Ok(listener)
 }

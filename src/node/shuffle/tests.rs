@@ -64,9 +64,13 @@ impl Node {
         let disks = [TempDir::new().unwrap(), TempDir::new().unwrap()];
         let config = config.with(&AUX_SERVICES, SERVICE_NAME).with(&SHUFFLE_PORT, 0);
         let local_dirs = disks.iter().map(|disk| disk.path().to_owned()).collect();
-        let started = Shuffle::start(&config, local_dirs, Store::in_memory().unwrap());
+        let started = Shuffle::start(
+            &config,
+            local_dirs,
+            Writer::start(keddah_store::Store::in_memory().unwrap()).unwrap(),
+        );
         let shuffle = started.await.unwrap().unwrap();
-        shuffle.add_application(APPLICATION, "ann", &job_token(KEY)).unwrap();
+        shuffle.add_application(APPLICATION, "ann", key_in(&job_token(KEY)).unwrap());
         Self { disks, config, shuffle }
     }
 
@@ -162,8 +166,8 @@ async fn bad_requests_get_hadoops_statuses() {
     }
     node.shuffle.remove_application(APPLICATION);
     assert_eq!(node.send(&good).await.status, 401);
-    assert!(node.shuffle.add_application(APPLICATION, "ann", b"\x7fshort").is_err());
-    assert!(node.shuffle.add_application(APPLICATION, "ann", &job_token(b"")).is_err());
+    assert!(key_in(b"\x7fshort").is_err());
+    assert!(key_in(&job_token(b"")).is_err());
 }
 
 #[tokio::test]
@@ -226,7 +230,9 @@ async fn keys_and_the_port_survive_a_restart() {
     while TcpStream::connect(("127.0.0.1", port)).await.is_ok() {
         tokio::task::yield_now().await;
     }
-    let (local_dirs, store) = (node.shuffle.service.local_dirs.clone(), node.shuffle.store.clone());
+    let (local_dirs, store) =
+        (node.shuffle.service.local_dirs.clone(), node.shuffle.writer.clone());
+    store.flush().await;
     node.shuffle = Shuffle::start(&node.config, local_dirs, store).await.unwrap().unwrap();
     assert_eq!(node.port(), port);
     assert_eq!(node.fetch(0, "attempt_a").await.body, segment("attempt_a", 0, b"kept"));
@@ -235,7 +241,13 @@ async fn keys_and_the_port_survive_a_restart() {
 #[tokio::test]
 async fn encrypted_shuffle_is_refused() {
     let config = Config::default().with(&AUX_SERVICES, SERVICE_NAME).with(&SHUFFLE_SSL, true);
-    let refusal = Shuffle::start(&config, Vec::new(), Store::in_memory().unwrap()).await.err();
+    let refusal = Shuffle::start(
+        &config,
+        Vec::new(),
+        Writer::start(keddah_store::Store::in_memory().unwrap()).unwrap(),
+    )
+    .await
+    .err();
     assert!(refusal.unwrap().to_string().contains("cannot encrypt the shuffle"));
 }
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use std::io;
 use std::mem::MaybeUninit;
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock};
 
 use rustix::fs::inotify::{self, CreateFlags, WatchFlags};
 use tokio::net::unix::pipe;
@@ -50,7 +50,7 @@ impl Instance {
     }
 
     fn senders(&self) -> MutexGuard<'_, HashMap<i32, watch::Sender<()>>> {
-        self.by_descriptor.lock().unwrap_or_else(PoisonError::into_inner)
+        self.by_descriptor.lock().unwrap()
     }
 
     async fn relay(self: Arc<Self>) {

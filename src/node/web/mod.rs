@@ -15,7 +15,9 @@ use axum::extract::State;
 use axum::routing::get;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
-pub use view::{NodeContainer, NodeInfo, NodeView, Sample};
+pub use view::{NodeContainer, NodeInfo, NodeView};
+
+use crate::core::Sample;
 
 #[derive(Clone)]
 struct Site {

@@ -1,9 +1,10 @@
 use std::path::PathBuf;
 
-use serde::Serialize;
 use tokio::sync::watch;
 
 use keddah_model::*;
+
+use crate::core::Sample;
 
 /// What the node shows of itself. Methods must not block.
 pub trait NodeView: Send + Sync + 'static {
@@ -63,20 +64,4 @@ pub struct NodeContainer {
     pub finished_at: Option<Millis>,
     /// `<log dir>/<application>/<container>`, once chosen. It need not exist yet.
     pub log_dir: Option<PathBuf>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Sample {
-    pub at: Millis,
-    pub memory_bytes: u64,
-    /// Since the container started.
-    pub cpu_seconds: f64,
-}
-
-impl Sample {
-    /// The cores in use on average between the two.
-    pub fn cores_since(&self, earlier: &Self) -> f64 {
-        ((self.cpu_seconds - earlier.cpu_seconds) * 1000.0 / (self.at - earlier.at).max(1) as f64)
-            .max(0.0)
-    }
 }

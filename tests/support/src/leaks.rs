@@ -38,3 +38,15 @@ pub fn descendants(pid: u32) -> Vec<u32> {
     let children = listed.split_whitespace().map(|child| child.parse().unwrap());
     children.flat_map(|child| [child].into_iter().chain(descendants(child))).collect()
 }
+
+/// The one that a NodeManager has started for itself.
+pub fn executor_of(nodemanager: &crate::Daemon) -> Option<nix::unistd::Pid> {
+    let is_executor = |pid: &u32| {
+        std::fs::read(format!("/proc/{pid}/cmdline"))
+            .is_ok_and(|line| line == b"keddah\0executor\0")
+    };
+    descendants(nodemanager.pid())
+        .into_iter()
+        .find(is_executor)
+        .map(|pid| nix::unistd::Pid::from_raw(pid as i32))
+}

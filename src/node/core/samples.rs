@@ -1,8 +1,25 @@
 //! A container's use over time, thinned so that a month takes no more room than a minute.
 
-use crate::web::Sample;
+use keddah_model::Millis;
+use serde::Serialize;
 
 const MOST_KEPT: usize = 240;
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+pub struct Sample {
+    pub at: Millis,
+    pub memory_bytes: u64,
+    /// Since the container started.
+    pub cpu_seconds: f64,
+}
+
+impl Sample {
+    /// The cores in use on average between the two.
+    pub fn cores_since(&self, earlier: &Self) -> f64 {
+        ((self.cpu_seconds - earlier.cpu_seconds) * 1000.0 / (self.at - earlier.at).max(1) as f64)
+            .max(0.0)
+    }
+}
 
 #[derive(Clone, Default)]
 pub struct Samples {
@@ -41,8 +58,7 @@ impl Samples {
     /// How many CPUs were kept busy between the two newest samples.
     pub fn cores(&self) -> f64 {
         let [Some(older), Some(newer)] = self.latest else { return 0.0 };
-        (newer.cpu_seconds - older.cpu_seconds).max(0.0) * 1000.0
-            / (newer.at - older.at).max(1) as f64
+        newer.cores_since(&older)
     }
 }
 

@@ -1,10 +1,7 @@
 //! Turns the monitor's exit record into Hadoop's exit code, and into text that says what to do.
 
 use std::fmt::Write;
-use std::os::unix::fs::FileExt;
-use std::path::Path;
 
-use keddah_executor_protocol::layout::PRELAUNCH_ERR;
 use keddah_executor_protocol::{Cause, End, ExitRecord, Fault, Process, Usage};
 use nix::sys::signal::Signal;
 
@@ -13,7 +10,6 @@ use keddah_config::keys::node::{
     LOG_DIR_SIZE, MEMORY, PIDS_MAX, SCRATCH_SIZE, VMEM_CHECK, VMEM_RATIO,
 };
 use keddah_model::{ContainerId, ContainerUsage, ExitCode, human_bytes};
-use keddah_storage::JobDirectory;
 
 const MORE_MEMORY: &str = "Ask for more memory: --memory for keddah run, spark.executor.memoryOverhead or \
     spark.driver.memoryOverhead for Spark, mapreduce.map.memory.mb or mapreduce.reduce.memory.mb for MapReduce.";
@@ -183,27 +179,6 @@ pub fn usage_of(usage: &Usage, cause: Option<Cause>) -> ContainerUsage {
         throttled_seconds: usage.throttled_micros.map(seconds),
         limits_hit: limits_hit.into_iter().flatten().map(String::from).collect(),
     }
-}
-
-/// The ends of `prelaunch.err` and of the newest standard error log, where they hold anything.
-pub fn error_tails(log_dir: &Path, bytes: u64) -> std::io::Result<String> {
-    let directory = JobDirectory::of_logs(log_dir)?;
-    let files: Vec<_> =
-        directory.list()?.into_iter().filter(|file| file.size > 0 && bytes > 0).collect();
-    let prelaunch = files.iter().find(|file| file.name == PRELAUNCH_ERR);
-    let stderr = files
-        .iter()
-        .filter(|file| file.name.to_lowercase().contains("stderr"))
-        .max_by_key(|file| file.modified_at);
-    let mut tails = String::new();
-    for file in prelaunch.into_iter().chain(stderr) {
-        let mut tail = vec![0; bytes.min(file.size) as usize];
-        let length =
-            directory.file(&file.name)?.read_at(&mut tail, file.size.saturating_sub(bytes))?;
-        let text = String::from_utf8_lossy(&tail[..length]);
-        let _ = write!(tails, "\nLast {bytes} bytes of {} :\n{}", file.name, text.trim_end());
-    }
-    Ok(tails)
 }
 
 #[cfg(test)]

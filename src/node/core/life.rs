@@ -7,6 +7,9 @@ use keddah_model::{ContainerUsage, ExitCode, Millis, RetryContext, RetryPolicy};
 /// Bounds the stored state of a container that may be retried without end.
 const FAILURES_REMEMBERED: usize = 10_000;
 
+const UNCONFIRMED: &str = "The node's executor or one of its disks does not answer. The container \
+    will not be started, and whatever is left of it is ended as soon as they do.";
+
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Phase {
@@ -45,6 +48,8 @@ pub enum Event {
     RetryDue,
     /// The verdict that the container gets if this is what ends it.
     StopAsked(Verdict),
+    /// The executor has not said in time what came of the stop.
+    StopOverdue,
     /// The executor confirms that it never launched the container.
     NeverLaunched,
     HostRestarted,
@@ -111,6 +116,11 @@ impl Life {
                     self.stop_unlaunched(reason, now);
                 }
             }
+            (Launching | Running, Event::StopOverdue) => {
+                if let Some(Verdict { code, diagnostics }) = self.stop.clone() {
+                    self.finish(Verdict::new(code, format!("{diagnostics}\n{UNCONFIRMED}")), now);
+                }
+            }
             (Running, Event::NeverLaunched) => {
                 self.finish(lost("the executor has no record of it"), now)
             }
@@ -119,6 +129,10 @@ impl Life {
             (_, Event::HostRestarted) => self.finish(lost("the host restarted"), now),
             _ => {}
         }
+    }
+
+    pub fn has_retries(&self) -> bool {
+        self.retry.policy != RetryPolicy::Never
     }
 
     fn stop_unlaunched(&mut self, reason: Verdict, now: Millis) {
@@ -232,6 +246,7 @@ mod tests {
             Misplaced,
             RetryDue,
             stop(),
+            StopOverdue,
             NeverLaunched,
             HostRestarted,
         ])

@@ -1,0 +1,268 @@
+//! Whether a container may come, or grow. Every rule is here.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use keddah_executor_protocol::{ContainerName, LinkName, Profile, UserName};
+use keddah_model::*;
+use keddah_wire::{ErrorClass, RpcError, RpcResult, tokens};
+
+use super::containers::{Container, Standing};
+use super::life::{Life, Verdict};
+use super::records::{Record, Stage, Write};
+use super::{Action, Core};
+
+/// How long a start waits for its record to be stored, before it is refused.
+const STORE_PATIENCE: Duration = Duration::from_secs(10);
+
+fn cannot_start(class: ErrorClass, id: ContainerId, why: impl std::fmt::Display) -> RpcError {
+    class.with(format!("Container {id} cannot be started: {why}"))
+}
+
+impl Core {
+    /// The token's owner and password, if this node's keys signed it for this node.
+    pub fn resolve_nm_token(&self, identifier: &[u8]) -> RpcResult<(NmTokenId, Vec<u8>)> {
+        let attempt = tokens::parse::<NmTokenId>(identifier)?.attempt;
+        let keys = self.keys.nm.in_force().iter().chain(self.keys.by_attempt.get(&attempt));
+        let (token, password) = tokens::resolve::<NmTokenId>(identifier, keys)?;
+        if token.node != self.id {
+            return Err(ErrorClass::InvalidToken.with(format!(
+                "this NMToken is for {}, and this node is {}",
+                token.node, self.id
+            )));
+        }
+        Ok((token, password))
+    }
+
+    pub fn verify(&self, token: &Token) -> RpcResult<ContainerTokenId> {
+        let token: ContainerTokenId = tokens::verify(token, self.keys.container.in_force())?;
+        if token.node_address != self.id.to_string() {
+            return Err(ErrorClass::InvalidToken.with(format!(
+                "the token of {} is for {}, and this node is {}",
+                token.container, token.node_address, self.id
+            )));
+        }
+        Ok(token)
+    }
+
+    /// Takes a container on trial: nothing is done for it until its record is stored, and
+    /// [`Self::admission`] then gives the answer for its ApplicationMaster. `served` is whether
+    /// the node has the auxiliary services that it asks for.
+    pub fn admit(
+        &mut self,
+        bearer: &NmTokenId,
+        token: ContainerTokenId,
+        mut context: LaunchContext,
+        served: RpcResult<()>,
+    ) -> RpcResult<()> {
+        let id = token.container;
+        ensure_launchable(&token, &context)
+            .map_err(|why| cannot_start(ErrorClass::Yarn, id, why))?;
+        self.ensure_current(&token)?;
+        self.ensure_unused(id)?;
+        self.ensure_open_to(id)?;
+        served?;
+        let displacement = self.displacement(&token);
+
+        let shortest = self.settings.retry_minimum_interval.as_millis() as Millis;
+        context.retry.interval_ms = context.retry.interval_ms.max(shortest);
+        let life = Life::new(context.retry.clone(), self.now.wall);
+        let (record, context) =
+            (Record::new(token, context.view_acl.clone(), life), Arc::new(context));
+        self.note_application_of(&record.token);
+        self.keep_key_of(bearer);
+        self.write(Write::Context(id, Some(context.clone())));
+        let standing = Standing::OnTrial { until: self.now.moment + STORE_PATIENCE };
+        self.containers.insert(id, Container::new(record, Some(context), standing));
+        self.reporting.insert(id);
+        self.save(id);
+        match displacement {
+            Some(reason) => self.stop(id, reason),
+            None => self.drive(id),
+        }
+        Ok(())
+    }
+
+    /// `None` while the container is on trial.
+    pub fn admission(&self, id: ContainerId) -> Option<RpcResult<()>> {
+        match self.containers.get(&id).map(|container| container.standing) {
+            Some(Standing::OnTrial { .. }) => None,
+            Some(_) => Some(Ok(())),
+            None => {
+                let why = format!("{} {}", self.id, self.health.store_trouble());
+                Some(Err(cannot_start(ErrorClass::Retriable, id, why)))
+            }
+        }
+    }
+
+    pub(super) fn confirm(&mut self, id: ContainerId) {
+        let Some(container) = self.containers.get_mut(&id) else { return };
+        container.standing = Standing::Admitted;
+        if let Some(context) = container.context.clone() {
+            let token = Box::new(container.record.token.clone());
+            let links = container.record.links.values().cloned().collect();
+            self.act(Action::Adopt { token, context, links });
+        }
+        self.note_application_began(id.application());
+        self.effects.has_news = true;
+    }
+
+    /// As if it had never been asked for, so that its token can be tried again.
+    pub(super) fn turn_away(&mut self, id: ContainerId) {
+        self.forget_container(id);
+        self.write(Write::Context(id, None));
+        self.drop_application_unless_begun(id.application());
+        self.effects.has_news = true;
+    }
+
+    /// Takes a token of a higher version.
+    pub fn resize(&mut self, token: ContainerTokenId) -> RpcResult<()> {
+        self.ensure_current(&token)?;
+        let (id, record) = (token.container, &self.find(token.container)?.record);
+        let held = &record.token;
+        if record.is_done() || token.version <= held.version {
+            let state = match record.is_done() {
+                true => "has finished".to_owned(),
+                false => format!("is at version {}", held.version),
+            };
+            return Err(ErrorClass::Yarn.with(format!(
+                "Container {id} {state}, and cannot be updated to version {}",
+                token.version
+            )));
+        }
+        if token.resource.memory_mb > held.resource.memory_mb
+            || token.resource.vcores > held.resource.vcores
+        {
+            self.increased.insert(id);
+        }
+        self.replace_token(token);
+        Ok(())
+    }
+
+    pub fn find(&self, id: ContainerId) -> RpcResult<&Container> {
+        // A ResourceManager looks for these words.
+        self.containers.get(&id).ok_or_else(|| {
+            ErrorClass::Yarn.with(format!("Container {id} is not handled by this NodeManager"))
+        })
+    }
+
+    fn ensure_current(&self, token: &ContainerTokenId) -> RpcResult<()> {
+        let (id, now) = (token.container, self.now.wall);
+        if token.expires_at < now {
+            return Err(ErrorClass::Yarn.with(format!(
+                "Unauthorized request for {id}. This token is expired. current time is {now} found {}. \
+                 If it was only just issued, check the clocks of this node and the ResourceManager.",
+                token.expires_at
+            )));
+        }
+        if token.rm_identifier != self.keys.rm_identifier {
+            return Err(ErrorClass::InvalidContainer
+                .with(format!("Container {id} rejected as it is allocated by a previous RM")));
+        }
+        Ok(())
+    }
+
+    fn ensure_unused(&self, id: ContainerId) -> RpcResult<()> {
+        match self.containers.get(&id).map(|container| container.standing) {
+            Some(Standing::OnTrial { .. }) => Err(cannot_start(
+                ErrorClass::Retriable,
+                id,
+                "an earlier start of it is being stored",
+            )),
+            None if !self.spent.contains_key(&id) => Ok(()),
+            _ => Err(ErrorClass::Yarn.with(format!(
+                "Container {id} already is running on this node!! Its token cannot be used again."
+            ))),
+        }
+    }
+
+    fn ensure_open_to(&self, id: ContainerId) -> RpcResult<()> {
+        let application = self.applications.get(&id.application());
+        if self.is_closing {
+            Err(cannot_start(ErrorClass::Yarn, id, format_args!("{} is shutting down", self.id)))
+        } else if application.is_some_and(|it| it.record.stage != Stage::Running) {
+            Err(cannot_start(ErrorClass::Yarn, id, "its application has finished"))
+        } else if application.is_some_and(|it| it.has_chores()) {
+            let why = "its application's files are being removed from a full disk";
+            Err(cannot_start(ErrorClass::Retriable, id, why))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The ResourceManager has found room for a guaranteed container, and for no other.
+    fn displacement(&self, token: &ContainerTokenId) -> Option<Verdict> {
+        let is_displaced = token.execution_type == ExecutionType::Opportunistic
+            && self.allocated_mb().saturating_add(token.resource.memory_mb)
+                > self.settings.capacity.memory_mb;
+        is_displaced.then(|| {
+            Verdict::new(
+                ExitCode::KILLED_BY_NODE_SCHEDULER,
+                "Opportunistic container queue is full.",
+            )
+        })
+    }
+
+    fn keep_key_of(&mut self, bearer: &NmTokenId) {
+        if let Some(key) = self.nm_keys().iter().find(|key| key.id == bearer.key_id).cloned()
+            && self.keys.by_attempt.insert(bearer.attempt, key.clone()) != Some(key)
+        {
+            self.save_keys();
+        }
+    }
+}
+
+/// Refuses at once what the executor would refuse after a download.
+fn ensure_launchable(token: &ContainerTokenId, context: &LaunchContext) -> anyhow::Result<()> {
+    ContainerName::try_from(token.container.to_string())?;
+    UserName::try_from(token.user.clone())?;
+    for link in context.resources.keys() {
+        LinkName::try_from(tidy_link_name(link))?;
+    }
+    Asked::by(context).map(drop).map_err(anyhow::Error::msg)
+}
+
+/// What a container's environment asks of its isolation.
+pub struct Asked {
+    pub profile: Profile,
+    pub host_network: bool,
+}
+
+impl Asked {
+    pub fn by(context: &LaunchContext) -> Result<Self, String> {
+        let variable = |name: &str| {
+            context
+                .environment
+                .get(name)
+                .map(|value| value.trim().to_ascii_lowercase())
+                .filter(|value| !value.is_empty())
+        };
+        if let Some(runtime) =
+            variable("YARN_CONTAINER_RUNTIME_TYPE").filter(|runtime| runtime != "default")
+        {
+            return Err(format!(
+                "keddah has no {runtime:?} runtime. Unset YARN_CONTAINER_RUNTIME_TYPE and ship the environment as an \
+                 archive, or use a node label to run this application on Hadoop's NodeManagers"
+            ));
+        }
+        let profile =
+            variable("KEDDAH_ISOLATION").map_or(Ok(Profile::Basic), |profile| profile.parse());
+        let host_network = match variable("KEDDAH_NETWORK").as_deref() {
+            None | Some("host") => true,
+            Some("none") => false,
+            Some(other) => {
+                return Err(format!("KEDDAH_NETWORK: {other:?} is not one of host, none"));
+            }
+        };
+        Ok(Self {
+            profile: profile.map_err(|error| format!("KEDDAH_ISOLATION: {error}"))?,
+            host_network,
+        })
+    }
+}
+
+/// Hadoop reads a link name as a path, so `./a//b` is `a/b`. A leading slash stays, to be refused.
+pub fn tidy_link_name(name: &str) -> String {
+    let parts: Vec<&str> = name.split('/').filter(|part| !matches!(*part, "" | ".")).collect();
+    format!("{}{}", if name.starts_with('/') { "/" } else { "" }, parts.join("/"))
+}

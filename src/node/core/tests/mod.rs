@@ -1,0 +1,128 @@
+//! A core whose writes are stored at once, and whose steps all succeed.
+
+mod history;
+mod relief;
+
+use std::time::Duration;
+
+use keddah_config::Config;
+use keddah_executor_protocol::{
+    Abilities, Cause, Control, End, Enforcement, ExitRecord, NodeFacts, Profile,
+};
+use keddah_model::*;
+
+use super::*;
+
+pub const LOCAL: &str = "/local";
+pub const START: Now = Now { moment: Moment::ORIGIN, wall: 1_700_000_000_000 };
+
+pub fn new_core(config: &Config, local_dirs: &[&str], now: Now) -> Core {
+    let facts = NodeFacts {
+        abilities: Abilities::of_this_version(),
+        enforcement: Enforcement::V2,
+        passed_over: Vec::new(),
+        namespace_fault: None,
+        profile_floor: Profile::Basic,
+        max_open_files: 1024,
+        node_uid: 0,
+        sole_user: None,
+        account_fault: None,
+        shared_paths: Vec::new(),
+        local_dirs: local_dirs.iter().map(Into::into).collect(),
+        log_dirs: vec!["/logs".into()],
+    };
+    let settings = Settings::read(config, &facts, None).unwrap();
+    let NodeFacts { local_dirs, log_dirs, .. } = facts;
+    let id = NodeId { host: "node".into(), port: 1 };
+    Core::new(
+        Surroundings { id, http_port: 2, local_dirs, log_dirs, aggregates_logs: false },
+        settings,
+        now,
+    )
+}
+
+pub fn container(application: i32, sequence: usize) -> ContainerId {
+    let application = ApplicationId { cluster_timestamp: 17, id: application };
+    ContainerId::new(AttemptId { application, attempt: 1 }, 0, sequence as i64)
+}
+
+pub fn start(core: &mut Core, id: ContainerId, expires_at: Millis, context: LaunchContext) -> bool {
+    let mut identifier = keddah_wire::protobuf::Writer::default();
+    identifier.put(1, &id);
+    let token = ContainerTokenId {
+        user: "ann".into(),
+        expires_at,
+        rm_identifier: 0,
+        ..keddah_wire::tokens::parse(&identifier.into_bytes()).unwrap()
+    };
+    let bearer =
+        NmTokenId { attempt: id.attempt, node: core.id.clone(), user: "ann".into(), key_id: 0 };
+    core.admit(&bearer, token, context, Ok(())).is_ok()
+}
+
+pub fn exit(end: End, cause: Option<Cause>) -> Outcome {
+    Outcome::Exited {
+        record: Box::new(ExitRecord { cause, ..end.into() }),
+        explanation: String::new(),
+    }
+}
+
+struct Bench {
+    core: Core,
+    now: Now,
+    /// What was asked for and not answered here, or is worth looking at.
+    asked: Vec<Action>,
+}
+
+impl Bench {
+    fn new(config: &Config, local_dirs: &[&str]) -> Self {
+        Self { core: new_core(config, local_dirs, START), now: START, asked: Vec::new() }
+    }
+
+    fn step<T>(&mut self, event: impl FnOnce(&mut Core) -> T) -> T {
+        let (reply, effects) = self.core.step(self.now, event);
+        effects.actions.into_iter().for_each(|action| self.answer(action));
+        if !effects.writes.is_empty() {
+            self.answer_with(&|core| core.on_stored(effects.batch, None));
+        }
+        reply
+    }
+
+    fn answer_with(&mut self, event: &dyn Fn(&mut Core)) {
+        self.step(event);
+    }
+
+    fn answer(&mut self, action: Action) {
+        match action {
+            Action::Take(id, Step::Localize { .. }) => self.answer_with(&|core| {
+                core.on_outcome(id, Outcome::Localized(Ok(Default::default())))
+            }),
+            Action::Take(id, Step::Launch(_)) => self.answer_with(&|core| core.on_started(id)),
+            Action::Take(id, _) => self.answer_with(&|core| core.on_outcome(id, Outcome::Done)),
+            Action::Tell(id, Control::Stop) => self.answer_with(&|core| {
+                core.on_outcome(id, exit(End::Signalled(15), Some(Cause::Stopped)))
+            }),
+            Action::Do { application, .. } => {
+                self.asked.push(action);
+                self.answer_with(&|core| core.on_chore_done(application, Ok(Logs::Retain)));
+            }
+            Action::Weigh(_) | Action::DropLogs(_) => self.asked.push(action),
+            _ => {}
+        }
+    }
+
+    fn pass(&mut self, span: Duration) {
+        self.now = self.now + span;
+        self.step(|_| ());
+    }
+
+    fn run(&mut self, id: ContainerId, expires_at: Millis) {
+        assert!(self.step(|core| start(core, id, expires_at, LaunchContext::default())));
+    }
+
+    fn finish(&mut self, id: ContainerId) {
+        self.step(|core| core.on_outcome(id, exit(End::Exited(0), None)));
+        self.step(|core| core.on_delivered(&core.heartbeat().status));
+        self.step(|core| core.acknowledge(vec![id]));
+    }
+}

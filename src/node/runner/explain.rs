@@ -1,0 +1,76 @@
+//! Looks on the host for what an exit record does not say.
+
+use std::fmt::Write;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use keddah_executor_protocol::layout::PRELAUNCH_ERR;
+use keddah_executor_protocol::{End, ExitRecord, Profile};
+use keddah_model::LaunchContext;
+use keddah_storage::JobDirectory;
+use tokio::task::spawn_blocking;
+use tokio::time::timeout;
+
+use super::Task;
+use crate::cache::hidden_staging_advice;
+use crate::core::{Outcome, may_be_misplaced};
+
+/// A hung disk must not hold back the exit code.
+const READING_TIME: Duration = Duration::from_secs(5);
+
+impl Task {
+    pub(super) async fn explain(
+        &self,
+        record: ExitRecord,
+        context: &LaunchContext,
+        log_dir: PathBuf,
+    ) -> Outcome {
+        let mut explanation = String::new();
+        match record.end {
+            End::SetupFailed(_) if may_be_misplaced(&record) => self.disks.check().await,
+            End::SetupFailed(_) | End::Exited(0) => {}
+            _ if record.cause.is_some() => {}
+            _ => {
+                let advice = hidden_staging_advice(&context.resources, |path| {
+                    self.is_hidden_from_jobs(path)
+                });
+                let bytes = self.node.settings().stderr_tail_bytes;
+                let tails =
+                    timeout(READING_TIME, spawn_blocking(move || error_tails(&log_dir, bytes)))
+                        .await;
+                explanation.extend(advice.map(|advice| format!("\n{advice}")));
+                explanation.extend(tails.ok().and_then(|joined| joined.ok()?.ok()));
+            }
+        }
+        Outcome::Exited { record: Box::new(record), explanation }
+    }
+
+    fn is_hidden_from_jobs(&self, path: &Path) -> bool {
+        let shared_paths = &self.node.parts().executor.facts.shared_paths;
+        self.node.settings().profile > Profile::Basic
+            && ["/tmp", "/var/tmp"].iter().any(|private| path.starts_with(private))
+            && !shared_paths.iter().any(|shared| path.starts_with(shared))
+    }
+}
+
+/// The ends of `prelaunch.err` and of the newest standard error log, where they hold anything.
+fn error_tails(log_dir: &Path, bytes: u64) -> std::io::Result<String> {
+    let directory = JobDirectory::of_logs(log_dir)?;
+    let files: Vec<_> =
+        directory.list()?.into_iter().filter(|file| file.size > 0 && bytes > 0).collect();
+    let prelaunch = files.iter().find(|file| file.name == PRELAUNCH_ERR);
+    let stderr = files
+        .iter()
+        .filter(|file| file.name.to_lowercase().contains("stderr"))
+        .max_by_key(|file| file.modified_at);
+    let mut tails = String::new();
+    for file in prelaunch.into_iter().chain(stderr) {
+        let mut tail = vec![0; bytes.min(file.size) as usize];
+        let length =
+            directory.file(&file.name)?.read_at(&mut tail, file.size.saturating_sub(bytes))?;
+        let text = String::from_utf8_lossy(&tail[..length]);
+        let _ = write!(tails, "\nLast {bytes} bytes of {} :\n{}", file.name, text.trim_end());
+    }
+    Ok(tails)
+}

@@ -1,0 +1,90 @@
+//! Asks the executor to start a container.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use keddah_executor_protocol::{self as protocol, End, MAX_FRAME_BYTES, Request};
+use tokio::time::Instant;
+
+use super::{Controls, Task};
+use crate::core::{Asked, Launch, Outcome, tidy_link_name};
+use crate::executor::name;
+use crate::script::{Placement, launch_script};
+
+impl Task {
+    pub(super) async fn launch(
+        &mut self,
+        launch: &Launch,
+        controls: &mut Controls,
+    ) -> Result<Outcome> {
+        let (asked_at, context) = (Instant::now(), &launch.context);
+        let log_dir = launch.record.log_dir().unwrap_or_default();
+        let (request, script) = match self.prepare(launch) {
+            Ok(prepared) => prepared,
+            Err(error) => {
+                let failure = End::SetupFailed(format!("{error:#}")).into();
+                return Ok(self.explain(failure, context, log_dir).await);
+            }
+        };
+        let mut connection = self.node.parts().executor.open(&request).await?;
+        connection.send_bytes(script.as_bytes()).await?;
+        connection.send_bytes(&context.credentials).await?;
+        self.watch(connection, Some(asked_at), controls, context, log_dir).await
+    }
+
+    /// The request, and the script that goes with it.
+    fn prepare(&self, Launch { record, context, disks }: &Launch) -> Result<(Request, String)> {
+        let (parts, token) = (self.node.parts(), &record.token);
+        let (settings, (node, http_port)) =
+            self.node.peek(|core| (core.settings().clone(), core.address()));
+        let (site, log_dir) =
+            record.site.as_ref().zip(record.log_dir()).context("it has no disk")?;
+        let facts = &parts.executor.facts;
+        let index = |all: &[PathBuf], wanted| {
+            all.iter().position(|path| path == wanted).context("its disk is no longer configured")
+        };
+        let asked = Asked::by(context).map_err(anyhow::Error::msg)?;
+        let links: BTreeMap<_, _> = record
+            .links
+            .iter()
+            .map(|(link, target)| (tidy_link_name(link), target.clone()))
+            .collect();
+        let launch = protocol::Launch {
+            container: name(token.container)?,
+            user: name(&token.user)?,
+            local_dirs: disks
+                .iter()
+                .map(|disk| index(&facts.local_dirs, disk))
+                .collect::<Result<_>>()?,
+            log_dir: index(&facts.log_dirs, &site.log_dir)?,
+            links: links
+                .iter()
+                .map(|(link, target)| Ok((name(link)?, target.clone())))
+                .collect::<Result<_>>()?,
+            profile: settings.profile.max(asked.profile),
+            host_network: asked.host_network,
+            limits: settings.limits_for(&token.resource),
+        };
+        facts.abilities.check_launch(&launch)?;
+        let placement = Placement {
+            container: token.container,
+            user: &token.user,
+            node: &node,
+            http_port,
+            local_dirs: disks.iter().map(AsRef::as_ref).collect(),
+            log_dir,
+            links: &links,
+            localization_counters: self.localization_counters,
+            service_metadata: &parts.services.metadata(),
+        };
+        let script = launch_script(context, &placement, &settings.environment);
+        let request = Request::Launch(Box::new(launch));
+        let frames = [serde_json::to_vec(&request)?.len(), script.len(), context.credentials.len()];
+        ensure!(
+            frames.iter().all(|bytes| *bytes <= MAX_FRAME_BYTES),
+            "its launch context is over the limit of {MAX_FRAME_BYTES} bytes"
+        );
+        Ok((request, script))
+    }
+}

@@ -151,7 +151,7 @@ impl Network {
 
     fn await_nodes(&self, state: &str, count: usize) {
         wait_until(&format!("{count} nodes are {state}"), || {
-            self.admin("node list --all --json").stdout.matches(&format!("\"{state}\"")).count()
+            self.admin("node list --json").stdout.matches(&format!("\"{state}\"")).count()
                 == count
         });
     }
@@ -279,6 +279,8 @@ fn loses_a_node(network: &Network, manager: &mut Daemon) {
     network.release("loss", &[0, 1]);
     assert_eq!(network.outcome(&id), [-100, 0, 0, 0]);
     network.await_nodes("LOST", 1);
+    network.configure(MANAGER, &Site::new());
+    manager.signal(Signal::SIGHUP);
     network.plug(2, true);
     network.await_nodes("RUNNING", 3);
     // Its task was never released, so it is empty only once that has been killed.
@@ -291,7 +293,7 @@ fn loses_a_node(network: &Network, manager: &mut Daemon) {
 #[test]
 fn a_cluster_of_three_hosts_shares_survives_and_refuses() {
     let can_build = |line: &str| Command::new("sh").args(["-c", line]).run().code == 0;
-    if !is_root() || !can_build("unshare --net --mount ip link add a type veth peer name b") {
+    if !is_root() || !can_build("unshare --net --mount ip link add one type veth peer name two") {
         return skip("it takes root, network namespaces and iproute2");
     }
     let network = Network::new();

@@ -156,8 +156,21 @@ impl Cluster {
         self.scheduler.reconfigure(tree, policy.reservation_patience)?;
         self.policy = policy;
         self.arm_keys();
+        self.shorten_expiries();
         self.trim_history();
         Ok(())
+    }
+
+    /// A shorter expiry also holds for peers that are known already, counted from now.
+    fn shorten_expiries(&mut self) {
+        for (id, _) in self.nodes.iter().filter(|(_, node)| node.record.gone.is_none()) {
+            self.timers.set_no_later(Timer::Node(id.clone()), self.now + self.policy.node_expiry);
+        }
+        for timer in self.applications.keys().copied().map(Timer::Master) {
+            if self.timers.is_set(&timer) {
+                self.timers.set_no_later(timer, self.now + self.policy.master_expiry);
+            }
+        }
     }
 
     pub fn policy(&self) -> &Policy {

@@ -104,3 +104,14 @@ fn host_lists_remove_drain_and_refuse_nodes() {
     assert_eq!((refusal.action, refusal.container_key), (NodeAction::Shutdown, None));
     assert_says(refusal.diagnostics, &["n0 is not on the include list"]);
 }
+
+#[test]
+fn a_shorter_expiry_holds_for_nodes_and_masters_that_are_known_already() {
+    let mut bench = Bench::new("", &[1024]);
+    let id = bench.join("ann", "default");
+    let settings = "yarn.nm.liveness-monitor.expiry-interval-ms=5s yarn.am.liveness-monitor.expiry-interval-ms=5s";
+    bench.reconfigure(settings).unwrap();
+    bench.pass(5000);
+    assert_eq!(bench.state_of("n0"), NodeState::Lost);
+    assert_says(bench.why(id), &["was silent for 5 s"]);
+}

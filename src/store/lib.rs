@@ -1,40 +1,31 @@
 //! A daemon's durable state: JSON records by kind and key, and a log of JSON pages, in one SQLite
-//! file with a format version.
+//! file with a format version. What happens to the file behind the daemon's back is noticed.
 #![forbid(unsafe_code)]
 
+mod change;
+mod error;
+mod files;
+mod opening;
+mod tally;
+#[cfg(test)]
+mod tests;
+mod witness;
 mod writer;
 
 use std::borrow::Borrow;
-use std::fs::{DirBuilder, OpenOptions};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::path::Path;
+use std::sync::{Arc, Mutex};
 
-use rusqlite::{Connection, ErrorCode, OpenFlags, OptionalExtension};
-use serde::Serialize;
+use rusqlite::{Connection, OptionalExtension, TransactionBehavior};
 use serde::de::DeserializeOwned;
-pub use writer::{Progress, Writer};
 
-#[derive(Debug, thiserror::Error)]
-pub enum StoreError {
-    #[error(
-        "{path} has format {found}, from a newer keddah; this one reads up to {known}. It was left \
-         untouched: run the newer version, or move the file away to start with no state"
-    )]
-    Newer { path: PathBuf, found: u32, known: u32 },
-    #[error(
-        "{path} has format {found}, which no release of keddah wrote; this one reads {known}. It \
-         was left untouched: move the file away to start with no state"
-    )]
-    Older { path: PathBuf, found: u32, known: u32 },
-    #[error(
-        "{path} is damaged ({detail}). It was left untouched: restore it, or move it away to \
-         start with no state"
-    )]
-    Damaged { path: PathBuf, detail: String },
-    #[error("cannot use the state in {path}: {detail}")]
-    Unusable { path: PathBuf, detail: String },
-}
+pub use change::Change;
+pub use error::StoreError;
+use files::Standing;
+pub use files::make_private_directory;
+use tally::Tally;
+use witness::Witness;
+pub use writer::{Progress, Writer};
 
 /// What a committed write survives.
 #[derive(Clone, Copy)]
@@ -45,110 +36,36 @@ pub enum Durability {
     Power,
 }
 
-/// One change within [`Store::apply`].
-pub struct Change(Action);
-
-enum Action {
-    Put { kind: &'static str, key: String, record: serde_json::Result<String> },
-    Delete { kind: &'static str, key: String },
-    Append { position: i64, page: Vec<u8> },
-    Truncate { before: i64 },
-}
-
-impl Change {
-    pub fn put(kind: &'static str, key: impl ToString, record: &impl Serialize) -> Self {
-        Self(Action::Put { kind, key: key.to_string(), record: serde_json::to_string(record) })
-    }
-
-    pub fn delete(kind: &'static str, key: impl ToString) -> Self {
-        Self(Action::Delete { kind, key: key.to_string() })
-    }
-
-    /// Adds a page of JSON to the log.
-    pub fn append(position: i64, page: Vec<u8>) -> Self {
-        Self(Action::Append { position, page })
-    }
-
-    pub fn truncate_before(position: i64) -> Self {
-        Self(Action::Truncate { before: position })
-    }
-
-    /// Of two changes with one subject, the later makes the earlier needless.
-    fn subject(&self) -> (&'static str, String) {
-        match &self.0 {
-            Action::Put { kind, key, .. } | Action::Delete { kind, key } => (kind, key.clone()),
-            Action::Append { position, .. } => ("log page", position.to_string()),
-            Action::Truncate { .. } => ("log start", String::new()),
-        }
-    }
-
-    fn make(&self, connection: &Connection) -> rusqlite::Result<usize> {
-        let statement = |text| connection.prepare_cached(text);
-        match &self.0 {
-            Action::Put { record: Err(error), .. } => {
-                Err(rusqlite::Error::ToSqlConversionFailure(error.to_string().into()))
-            }
-            Action::Put { kind, key, record: Ok(record) } => {
-                statement("INSERT OR REPLACE INTO records VALUES (?, ?, ?)")?
-                    .execute((kind, key, record))
-            }
-            Action::Delete { kind, key } => {
-                statement("DELETE FROM records WHERE kind = ? AND key = ?")?.execute((kind, key))
-            }
-            Action::Append { position, page } => {
-                statement("INSERT OR REPLACE INTO log VALUES (?, ?)")?.execute((position, page))
-            }
-            Action::Truncate { before } => {
-                statement("DELETE FROM log WHERE position < ?")?.execute([before])
-            }
-        }
-    }
-}
-
 #[derive(Clone)]
 pub struct Store {
     path: Arc<Path>,
-    connection: Arc<Mutex<Connection>>,
+    database: Arc<Mutex<Database>>,
 }
 
-const SCHEMA: &str = "CREATE TABLE IF NOT EXISTS records (
-    kind TEXT NOT NULL, key TEXT NOT NULL, record TEXT NOT NULL, PRIMARY KEY (kind, key)
-    ) WITHOUT ROWID;
-    CREATE TABLE IF NOT EXISTS log (position INTEGER PRIMARY KEY, page BLOB NOT NULL)";
+struct Database {
+    connection: Connection,
+    /// Unless it is in memory: its witness, and its files as our last write left them.
+    on_disk: Option<(Witness, Standing)>,
+}
 
 impl Store {
     /// Opens or creates the file, readable by its owner alone.
     pub fn open(path: &Path, format: u32, durability: Durability) -> Result<Self, StoreError> {
-        create_private(path).map_err(|error| StoreError::Unusable {
-            path: path.to_owned(),
-            detail: error.to_string(),
-        })?;
-        let found = inspect(path, format)?;
-        let synchronous = match durability {
-            Durability::Process => "NORMAL",
-            Durability::Power => "FULL",
-        };
-        let mut setup = format!("PRAGMA journal_mode = WAL; PRAGMA synchronous = {synchronous};");
-        if found == 0 {
-            setup += &format!("BEGIN; {SCHEMA}; PRAGMA user_version = {format}; COMMIT");
-        }
-        Self::prepare(path, Connection::open(path), &setup)
+        let (connection, witness) = opening::open(path, format, durability)?;
+        let standing = Standing::of(path).map_err(|error| StoreError::unusable(path, error))?;
+        Ok(Self::new(path, Database { connection, on_disk: Some((witness, standing)) }))
     }
 
     /// A store that lasts as long as the process, for a daemon whose recovery is off.
     pub fn in_memory() -> Result<Self, StoreError> {
-        Self::prepare(Path::new("memory"), Connection::open_in_memory(), SCHEMA)
+        let path = Path::new("memory");
+        let connection =
+            opening::in_memory().map_err(|error| StoreError::of_sqlite(path, error))?;
+        Ok(Self::new(path, Database { connection, on_disk: None }))
     }
 
-    fn prepare(
-        path: &Path,
-        opened: rusqlite::Result<Connection>,
-        setup: &str,
-    ) -> Result<Self, StoreError> {
-        let connection = opened
-            .and_then(|connection| connection.execute_batch(setup).map(|()| connection))
-            .map_err(|error| classify(path, error))?;
-        Ok(Self { path: path.into(), connection: Arc::new(Mutex::new(connection)) })
+    fn new(path: &Path, database: Database) -> Self {
+        Self { path: path.into(), database: Arc::new(Mutex::new(database)) }
     }
 
     /// Makes all of the changes or none.
@@ -156,13 +73,34 @@ impl Store {
         &self,
         changes: impl IntoIterator<Item = impl Borrow<Change>>,
     ) -> Result<(), StoreError> {
-        self.with_connection(|connection| {
-            let transaction = connection.transaction()?;
-            for change in changes {
-                change.borrow().make(&transaction)?;
+        let Database { connection, on_disk } = &mut *self.database.lock().unwrap();
+        let commit = || {
+            let transaction =
+                connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+            let growth = changes.into_iter().map(|change| change.borrow().make(&transaction));
+            let tally = Tally::count_commit(&transaction, growth.sum::<rusqlite::Result<_>>()?)?;
+            transaction.commit().map(|()| tally)
+        };
+        let failed = |error| StoreError::of_sqlite(&self.path, error);
+        let Some((witness, standing)) = on_disk else { return commit().map(drop).map_err(failed) };
+        self.standing_if(|now| now.is_untouched_since(standing))?;
+        let committed = commit();
+        *standing = self.standing_if(|now| now.has_files_of(standing))?;
+        witness
+            .note(committed.map_err(failed)?)
+            .map_err(|error| StoreError::unusable(&self.path, error))
+    }
+
+    fn standing_if(&self, is_ours: impl Fn(&Standing) -> bool) -> Result<Standing, StoreError> {
+        let harm = "it or its -wal file was deleted, replaced or changed while in use. A restart \
+                    checks what is left, and says how to go on";
+        match Standing::of(&self.path) {
+            Ok(standing) if is_ours(&standing) => Ok(standing),
+            Err(error) if error.kind() != std::io::ErrorKind::NotFound => {
+                Err(StoreError::unusable(&self.path, error))
             }
-            transaction.commit()
-        })
+            _ => Err(StoreError::unusable(&self.path, harm)),
+        }
     }
 
     pub fn get<T: DeserializeOwned>(&self, kind: &str, key: &str) -> Result<Option<T>, StoreError> {
@@ -204,95 +142,15 @@ impl Store {
         key: &str,
         record: &[u8],
     ) -> Result<T, StoreError> {
-        serde_json::from_slice(record).map_err(|error| StoreError::Damaged {
-            path: self.path.to_path_buf(),
-            detail: format!("{kind} {key}: {error}"),
-        })
+        serde_json::from_slice(record)
+            .map_err(|error| StoreError::damaged(&self.path, format!("{kind} {key}: {error}")))
     }
 
     fn with_connection<T>(
         &self,
-        work: impl FnOnce(&mut Connection) -> rusqlite::Result<T>,
+        work: impl FnOnce(&Connection) -> rusqlite::Result<T>,
     ) -> Result<T, StoreError> {
-        let mut connection = self.connection.lock().unwrap_or_else(PoisonError::into_inner);
-        work(&mut connection).map_err(|error| classify(&self.path, error))
-    }
-}
-
-fn create_private(path: &Path) -> std::io::Result<()> {
-    if let Some(parent) = path.parent() {
-        DirBuilder::new().recursive(true).mode(0o700).create(parent)?;
-    }
-    OpenOptions::new().append(true).create(true).mode(0o600).open(path).map(drop)
-}
-
-/// The file's format, or 0 for a new one. Looks through a read-only connection, so that a refused file stays as it was.
-fn inspect(path: &Path, known: u32) -> Result<u32, StoreError> {
-    let (found, verdict): (u32, String) =
-        Connection::open_with_flags(path, OpenFlags::SQLITE_OPEN_READ_ONLY)
-            .and_then(|connection| {
-                let query = "SELECT * FROM pragma_user_version, pragma_quick_check";
-                connection.query_row(query, [], |row| row.try_into())
-            })
-            .map_err(|error| classify(path, error))?;
-    let path = path.to_owned();
-    if found > known {
-        Err(StoreError::Newer { path, found, known })
-    } else if (1..known).contains(&found) {
-        Err(StoreError::Older { path, found, known })
-    } else if verdict != "ok" {
-        Err(StoreError::Damaged { path, detail: verdict })
-    } else {
-        Ok(found)
-    }
-}
-
-fn classify(path: &Path, error: rusqlite::Error) -> StoreError {
-    let (path, detail) = (path.to_owned(), error.to_string());
-    match error.sqlite_error_code() {
-        Some(ErrorCode::NotADatabase | ErrorCode::DatabaseCorrupt) => {
-            StoreError::Damaged { path, detail }
-        }
-        _ => StoreError::Unusable { path, detail },
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn records_outlive_the_store() {
-        let directory = tempfile::tempdir().unwrap();
-        let path = directory.path().join("state/node.db");
-        let store = Store::open(&path, 1, Durability::Process).unwrap();
-        let changes =
-            [Change::put("n", "b", &2), Change::put("n", "a", &1), Change::put("n", "c", &3)];
-        store.apply(changes).unwrap();
-        store.apply([Change::delete("n", "c")]).unwrap();
-        drop(store);
-        let store = Store::open(&path, 1, Durability::Power).unwrap();
-        assert_eq!(store.all::<u32>("n").unwrap(), [1, 2]);
-        assert_eq!(store.get::<u32>("n", "c").unwrap(), None);
-        assert!(matches!(store.get::<String>("n", "a"), Err(StoreError::Damaged { .. })));
-    }
-
-    #[test]
-    fn newer_older_and_damaged_files_are_refused_untouched() {
-        let directory = tempfile::tempdir().unwrap();
-        let path = directory.path().join("node.db");
-        drop(Store::open(&path, 2, Durability::Process).unwrap());
-        let newer = std::fs::read(&path).unwrap();
-        let refusal = Store::open(&path, 1, Durability::Process).err();
-        assert!(matches!(refusal, Some(StoreError::Newer { found: 2, .. })), "{refusal:?}");
-        let refusal = Store::open(&path, 3, Durability::Process).err();
-        assert!(matches!(refusal, Some(StoreError::Older { found: 2, .. })), "{refusal:?}");
-        assert_eq!(std::fs::read(&path).unwrap(), newer);
-
-        let damaged = vec![b'x'; newer.len()];
-        std::fs::write(&path, &damaged).unwrap();
-        let refusal = Store::open(&path, 2, Durability::Process).err();
-        assert!(matches!(refusal, Some(StoreError::Damaged { .. })), "{refusal:?}");
-        assert_eq!(std::fs::read(&path).unwrap(), damaged);
+        let database = self.database.lock().unwrap();
+        work(&database.connection).map_err(|error| StoreError::of_sqlite(&self.path, error))
     }
 }

@@ -35,7 +35,13 @@ fn await_record(rig: &Rig, id: ContainerId) {
     });
 }
 
+/// Leaves the file without a tally or a witness, so that the node takes it as it is.
 fn edit_state(rig: &Rig, statement: &str) {
+    harm_state(rig, &format!("{statement}; DROP TABLE tally; PRAGMA user_version = 1"));
+    fs::remove_file(rig.scratch.join("state/keddah-node.witness")).unwrap();
+}
+
+fn harm_state(rig: &Rig, statement: &str) {
     let state = rusqlite::Connection::open(rig.scratch.join("state/keddah-node.db")).unwrap();
     state.execute_batch(statement).unwrap();
 }
@@ -248,14 +254,14 @@ fn newer_or_damaged_state_is_refused_and_left_as_it_is() {
     let id = rig.run(&format!("{HOLD}; exit 6"));
     rig.daemon.stop(Signal::SIGTERM);
     let file = rig.scratch.join("state/keddah-node.db");
-    edit_state(&rig, "PRAGMA wal_checkpoint(TRUNCATE)");
+    harm_state(&rig, "PRAGMA wal_checkpoint(TRUNCATE)");
     let whole = fs::read(&file).unwrap();
     let dump = || rig.scratch.command_as(&rig.scratch.user, "cat").arg(&file).run().stdout;
     for (harm, message) in [
         ("PRAGMA user_version = 99", "from a newer keddah"),
         ("UPDATE records SET record = '{' WHERE kind = 'container'", "is damaged"),
     ] {
-        edit_state(&rig, harm);
+        harm_state(&rig, harm);
         let before = dump();
         let refusal = rig.scratch.keddah(&["nodemanager"]).run().expect_code(1).stderr;
         assert!(refusal.contains(message) && refusal.contains("left untouched"), "{refusal}");

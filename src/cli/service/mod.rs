@@ -2,11 +2,13 @@
 
 use std::fmt;
 use std::process::ExitCode;
+use std::sync::mpsc;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
+use tokio::sync::oneshot;
 use tracing::level_filters::LevelFilter;
 use tracing::{Event, Level, Subscriber, error, info, warn};
 use tracing_subscriber::fmt::format::Writer;
@@ -19,6 +21,12 @@ use tracing_subscriber::{Registry, reload};
 use super::options::ConfigOptions;
 use keddah_config::Config;
 use keddah_config::keys::node::LOG_LEVEL;
+
+/// EX_SOFTWARE.
+const DEFECT: i32 = 70;
+/// For the main thread to take notice of a stop signal.
+const NOTICE_TIME: Duration = Duration::from_secs(5);
+const CONFIGURATION_TIME: Duration = Duration::from_secs(30);
 
 pub trait Daemon {
     /// Applies all of `config` that can change while running, or fails and changes nothing.
@@ -42,34 +50,69 @@ pub fn run_daemon<D: Daemon>(
 ) -> Result<ExitCode> {
     let started_with = options.load()?;
     let log = Log::start(started_with.get(&LOG_LEVEL)?);
+    end_at_any_panic();
+    let mut stop = watch_for_stop()?;
     block_on(async {
-        let (mut stop, mut hangup) = (StopSignals::listen()?, signal(SignalKind::hangup())?);
+        let mut hangup = signal(SignalKind::hangup())?;
         let daemon = tokio::select! {
             daemon = start(&started_with) => daemon?,
-            () = stop.received() => return Ok(ExitCode::SUCCESS),
+            _ = &mut stop => return Ok(ExitCode::SUCCESS),
         };
         notify(NotifyState::Ready);
-        let mut watchdog = tokio::time::interval(
-            sd_notify::watchdog_enabled().map_or(Duration::from_secs(3600), |limit| limit / 3),
-        );
-        let outcome = loop {
-            tokio::select! {
-                () = stop.received() => break Ok(()),
-                outcome = daemon.ended() => break outcome,
-                _ = hangup.recv() => match reload(&daemon, options, &started_with, &log).await {
+        let reloads = async {
+            while hangup.recv().await.is_some() {
+                match reload(&daemon, options, &started_with, &log).await {
                     Ok(()) => info!("reloaded the configuration"),
                     Err(cause) => error!("keeping the old configuration: {cause:#}"),
-                },
-                _ = watchdog.tick() => {
-                    daemon.prove_alive().await;
-                    notify(NotifyState::Watchdog);
                 }
             }
         };
+        let outcome = tokio::select! {
+            _ = &mut stop => Ok(()),
+            outcome = daemon.ended() => outcome,
+            _ = async { tokio::join!(reloads, feed_watchdog(&daemon)) } => Ok(()),
+        };
+        drop(stop);
         notify(NotifyState::Stopping);
         daemon.stop().await;
         outcome.map(|()| ExitCode::SUCCESS)
     })
+}
+
+/// What a panic leaves in memory cannot be trusted, and the next start recovers from what is stored.
+pub fn end_at_any_panic() {
+    std::panic::set_hook(Box::new(|panic| {
+        let thread = std::thread::current();
+        error!("ending because of a defect: thread {} {panic}", thread.name().unwrap_or("unnamed"));
+        std::process::exit(DEFECT);
+    }));
+}
+
+/// Resolves at a stop signal. The signal has a thread of its own, which ends the process unless
+/// what it sends is soon dropped, since the main thread may be stuck on a lock or a disk.
+fn watch_for_stop() -> Result<oneshot::Receiver<mpsc::Sender<()>>> {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_io().build()?;
+    let mut signals = runtime.block_on(async { StopSignals::listen() })?;
+    let (tell, told) = oneshot::channel();
+    std::thread::Builder::new().name("signals".into()).spawn(move || {
+        runtime.block_on(signals.received());
+        let (receipt, noticed) = mpsc::channel();
+        drop(tell.send(receipt));
+        if noticed.recv_timeout(NOTICE_TIME) == Err(mpsc::RecvTimeoutError::Timeout) {
+            error!("ending without an orderly stop: the main thread is stuck");
+            std::process::exit(DEFECT);
+        }
+    })?;
+    Ok(told)
+}
+
+async fn feed_watchdog(daemon: &impl Daemon) {
+    let pause = sd_notify::watchdog_enabled().map_or(Duration::from_secs(3600), |limit| limit / 3);
+    loop {
+        daemon.prove_alive().await;
+        notify(NotifyState::Watchdog);
+        tokio::time::sleep(pause).await;
+    }
 }
 
 async fn reload(
@@ -78,7 +121,10 @@ async fn reload(
     started_with: &Config,
     log: &Log,
 ) -> Result<()> {
-    let config = options.load()?;
+    let options = options.clone();
+    let loaded = tokio::task::spawn_blocking(move || options.load());
+    let loaded = tokio::time::timeout(CONFIGURATION_TIME, loaded).await;
+    let config = loaded.context("its files could not be read in time")???;
     config.validate()?;
     daemon.reload(&config).await?;
     log.level.reload(config.get(&LOG_LEVEL)?)?;
@@ -190,3 +236,6 @@ impl<S: Subscriber + for<'a> LookupSpan<'a>, N: for<'a> FormatFields<'a> + 'stat
         writeln!(line, "{}", text.replace(char::is_control, " "))
     }
 }
+
+#[cfg(test)]
+mod tests;

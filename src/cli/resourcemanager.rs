@@ -22,11 +22,15 @@ pub struct Args {
 impl Daemon for ResourceManager {
     async fn reload(&self, config: &Config) -> Result<()> {
         config.review(Role::ResourceManager)?;
-        ResourceManager::reload(self, config)
+        ResourceManager::reload(self, config).await
+    }
+
+    async fn ended(&self) -> Result<()> {
+        Err(self.failed().await)
     }
 
     async fn prove_alive(&self) {
-        ResourceManager::prove_alive(self);
+        ResourceManager::prove_alive(self).await;
     }
 
     async fn stop(self) {

@@ -21,7 +21,8 @@ impl Moment {
     }
 }
 
-fn whole_millis(span: Duration) -> i64 {
+/// A span as it is shown or sent.
+pub fn whole_millis(span: Duration) -> i64 {
     span.as_millis().try_into().unwrap_or(i64::MAX)
 }
 
@@ -57,6 +58,16 @@ impl Now {
     /// For an instant that was stored or came from a peer. Convert it once, and keep the moment.
     pub fn moment_of(self, wall: Millis) -> Moment {
         Moment(self.moment.0.saturating_add(wall.saturating_sub(self.wall)))
+    }
+
+    /// What the wall clock will show at `moment`, or showed, unless it is stepped in between.
+    pub fn wall_of(self, moment: Moment) -> Millis {
+        self.wall.saturating_add(moment.0.saturating_sub(self.moment.0))
+    }
+
+    /// Of two readings of wall clocks, the one whose clock is ahead.
+    pub fn or_ahead(self, other: Self) -> Self {
+        if other.wall > self.wall_of(other.moment) { other } else { self }
     }
 }
 

@@ -2,12 +2,13 @@
 
 use std::collections::HashMap;
 use std::ffi::CString;
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use nix::unistd::{Group, User, geteuid, getgrouplist};
 
 use super::acl::Principal;
+use super::blocking::Lane;
 use keddah_config::keys::rm::*;
 use keddah_config::kinds::AccessList;
 use keddah_config::{Config, ConfigError};
@@ -26,6 +27,7 @@ pub struct Access {
     /// By account, the users that it may act as.
     proxies: HashMap<String, AccessList>,
     groups: Mutex<HashMap<String, (Instant, Vec<String>)>>,
+    directory: Lane,
 }
 
 fn denied<T>(message: String) -> RpcResult<T> {
@@ -61,6 +63,7 @@ impl Access {
             admins: config.get(&ADMIN_ACL)?,
             proxies,
             groups: Mutex::default(),
+            directory: Lane::new("the list of accounts"),
         })
     }
 
@@ -69,6 +72,7 @@ impl Access {
         Self {
             trusts_network: earlier.trusts_network,
             only_user: earlier.only_user.clone(),
+            directory: earlier.directory.clone(),
             ..self
         }
     }
@@ -131,32 +135,28 @@ impl Access {
         }
     }
 
-    async fn groups_of(&self, user: &str) -> Vec<String> {
-        let remembered = || self.groups.lock().unwrap_or_else(PoisonError::into_inner);
+    async fn groups_of(&self, user: &str) -> RpcResult<Vec<String>> {
+        let remembered = || self.groups.lock().unwrap();
         if let Some((_, groups)) =
             remembered().get(user).filter(|(at, _)| at.elapsed() < GROUPS_TRUSTED_FOR)
         {
-            return groups.clone();
+            return Ok(groups.clone());
         }
         let name = user.to_owned();
-        let groups = tokio::task::spawn_blocking(move || look_up_groups(&name))
-            .await
-            .ok()
-            .flatten()
-            .unwrap_or_default();
+        let groups = self.directory.run(move || look_up_groups(&name)).await?.unwrap_or_default();
         let mut remembered = remembered();
         if remembered.len() >= MOST_REMEMBERED_USERS {
             remembered.clear();
         }
         remembered.insert(user.to_owned(), (Instant::now(), groups.clone()));
-        groups
+        Ok(groups)
     }
 
     /// The caller's token, if it has one, must have been checked.
     pub async fn principal(&self, caller: &Caller) -> RpcResult<Principal> {
         let name = &caller.user;
         let mut who =
-            Principal { name: name.clone(), groups: self.groups_of(name).await, is_admin: false };
+            Principal { name: name.clone(), groups: self.groups_of(name).await?, is_admin: false };
         who.is_admin = name == "root" || *name == self.own.name || who.is_on(&self.admins);
         if caller.proof == Proof::Simple
             && let Some(local) = self.client_account(&caller.peer)?

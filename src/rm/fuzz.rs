@@ -1,5 +1,7 @@
 //! Any sequence of well-formed calls, against the ResourceManager's core, which is private.
 
+use std::time::Duration;
+
 use super::acl::Principal;
 use super::cluster::Cluster;
 use super::hosts::Location;
@@ -42,13 +44,13 @@ fn call(cluster: &mut Cluster, kind: u8, bytes: &[u8]) -> Decoded<()> {
 pub fn run(mut input: &[u8]) {
     let config = Config::from_pairs([("yarn.resourcemanager.scheduler.monitor.enable", "true")]);
     let (policy, queues) = (Policy::load(&config).unwrap(), load_queues(&config).unwrap());
-    let mut cluster = Cluster::start(policy, queues, Default::default(), STARTED_AT).unwrap();
-    let mut now = STARTED_AT;
+    let mut now = Now { moment: Moment::default(), wall: STARTED_AT };
+    let mut cluster = Cluster::start(policy, queues, Default::default(), now).unwrap();
     cluster.step(now, Cluster::new_application);
     while let Some((&kind, rest)) = input.split_first() {
         input = rest;
         let Ok(message) = take_delimited(&mut input) else { return };
-        now += 1 << (kind / 8).min(22);
+        now = now + Duration::from_millis(1 << (kind / 8).min(22));
         let _ = cluster.step(now, |cluster| call(cluster, kind, message));
     }
 }

@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::time::Duration;
 
+use super::blocking::Lane;
 use keddah_config::keys::rm::{EXCLUDE_PATH, INCLUDE_PATH, TOPOLOGY_SCRIPT, TOPOLOGY_TABLE};
 use keddah_config::{Config, ConfigError, Key, read_text};
 
@@ -81,10 +82,10 @@ pub struct Location {
     pub rack: String,
 }
 
-#[derive(Debug)]
 pub struct Topology {
     table: HashMap<String, String>,
     script: Option<PathBuf>,
+    starts: Lane,
 }
 
 impl Topology {
@@ -104,6 +105,7 @@ impl Topology {
         }
         Ok(Self {
             table,
+            starts: Lane::new("the disk of its topology script"),
             script: config.get(&TOPOLOGY_SCRIPT)?.map(|path| beside_configuration(config, &path)),
         })
     }
@@ -112,7 +114,7 @@ impl Topology {
         let listed = self.table.get(&host.to_ascii_lowercase()).or(self.table.get(&address));
         let rack = match (listed, &self.script) {
             (Some(rack), _) => Some(rack.clone()),
-            (None, Some(script)) => (ask(script, &address).await)
+            (None, Some(script)) => (ask(script, &address, &self.starts).await)
                 .inspect_err(|error| {
                     tracing::warn!("{} gave no rack for {address}: {error}", script.display())
                 })
@@ -126,9 +128,13 @@ impl Topology {
 }
 
 /// The script gets the address and not the name, which is the node's own claim.
-async fn ask(script: &Path, address: &str) -> anyhow::Result<String> {
+async fn ask(script: &Path, address: &str, starts: &Lane) -> anyhow::Result<String> {
     let mut command = tokio::process::Command::new(script);
-    let output = command.arg(address).stdin(Stdio::null()).kill_on_drop(true).output();
+    command.arg(address).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+    let output = async {
+        let child = starts.run(move || command.kill_on_drop(true).spawn()).await??;
+        anyhow::Ok(child.wait_with_output().await?)
+    };
     let output = tokio::time::timeout(SCRIPT_TIME, output).await??;
     anyhow::ensure!(output.status.success(), "{}", output.status);
     let rack = String::from_utf8(output.stdout)?.split_whitespace().next().map(str::to_owned);

@@ -5,6 +5,7 @@ mod access;
 mod acl;
 mod amount;
 mod audit;
+mod blocking;
 mod cluster;
 mod driver;
 #[cfg(any(test, fuzzing))]
@@ -20,8 +21,7 @@ mod staging;
 mod web;
 
 use std::net::SocketAddr;
-use std::os::unix::fs::DirBuilderExt;
-use std::path::Path;
+
 use std::sync::{Arc, Mutex};
 
 use anyhow::Context;
@@ -30,8 +30,8 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
-use access::Access;
 use audit::Audit;
+use blocking::Lane;
 use cluster::Cluster;
 use driver::Driver;
 use hosts::Topology;
@@ -39,9 +39,9 @@ use journal::Journal;
 use keddah_config::keys::addresses::RM_BIND_HOST;
 use keddah_config::keys::rm::*;
 use keddah_config::{Config, HostPort, RmPort};
-use keddah_model::{Decommission, now_millis};
+use keddah_model::{Decommission, Moment, Now};
 use keddah_wire::{ClusterSecret, Server, Service};
-use service::{ClientGate, Manager, MasterGate, NodeGate, Surroundings};
+use service::{ClientGate, Manager, MasterGate, NodeGate, Settings};
 use settings::{Policy, load_queues};
 use staging::{Limits, Staging};
 
@@ -53,16 +53,13 @@ pub struct ResourceManager {
     manager: Arc<Manager>,
     addresses: Vec<(&'static str, SocketAddr)>,
     shutdown: CancellationToken,
-    tasks: JoinSet<()>,
+    /// Each returns its name, and none before the shutdown.
+    tasks: tokio::sync::Mutex<JoinSet<&'static str>>,
 }
 
 /// Whether the queues that `config` describes can be used. Runs no script, as [`check`] may.
 pub fn check_queues(config: &Config) -> anyhow::Result<()> {
     Ok(load_queues(config).map(drop)?)
-}
-
-fn make_private_directory(path: &Path) -> std::io::Result<()> {
-    std::fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
 async fn listen(key: &str, address: &HostPort) -> anyhow::Result<TcpListener> {
@@ -101,16 +98,17 @@ pub fn check(config: &Config) -> anyhow::Result<()> {
     Ok(())
 }
 
+/// Blocks.
 fn open_manager(
     config: &Config,
-    policy: Policy,
-    shutdown: &CancellationToken,
+    web_address: String,
+    shutdown: CancellationToken,
 ) -> anyhow::Result<Manager> {
-    let (tree, access, topology) =
-        (load_queues(config)?, Access::load(config)?, Topology::load(config)?);
+    let Settings { policy, tree, surroundings } = Settings::load(config.clone())?;
+    let policy = Policy { web_address, ..policy };
     let secret = config.get(&SECRET_FILE)?.map(|path| ClusterSecret::read(&path)).transpose();
     let secret = secret.map_err(|problem| config.invalid(&SECRET_FILE, problem))?;
-    if access.trusts_network {
+    if surroundings.access.trusts_network {
         tracing::warn!(
             "{TRUST_NETWORK} is on: whoever can reach a port can run commands as any user and receive the signing keys"
         );
@@ -118,7 +116,7 @@ fn open_manager(
     let state_dir = config.get(&STATE_DIR)?;
     let in_state_dir = |name| state_dir.as_ref().map(|directory| directory.join(name));
     let (journal, saved) = state_dir.as_deref().map(Journal::open).transpose()?.unzip();
-    let cluster = Cluster::start(policy, tree, saved.unwrap_or_default(), now_millis())
+    let cluster = Cluster::start(policy, tree, saved.unwrap_or_default(), Now::read())
         .map_err(anyhow::Error::msg)?;
     let limits =
         Limits { total: config.get(&STAGING_LIMIT)?, per_user: config.get(&STAGING_USER_LIMIT)? };
@@ -126,27 +124,31 @@ fn open_manager(
         config.get(&STAGING_DIR)?.or(in_state_dir("staging")),
         Vec::from_iter(cluster.active_applications()),
     );
-    let staging = Staging::open(directory, limits, &active, now_millis())
+    let staging = Staging::open(directory, limits, &active, Moment::now())
         .with_context(|| format!("cannot open the staging store ({STAGING_DIR})"))?;
     let audit = Audit::open(config.get(&AUDIT_LOG)?.or(in_state_dir("audit.log")));
     Ok(Manager {
-        driver: Driver::new(cluster, journal, shutdown.clone()),
+        driver: Driver::new(cluster, journal, shutdown),
         staging: Arc::new(staging),
+        uploads: Lane::new("its staging disk"),
+        downloads: Lane::new("its staging disk"),
+        configuration: Lane::new("its configuration files"),
         audit: audit.with_context(|| format!("cannot write the audit log ({AUDIT_LOG})"))?,
         allocations: Semaphore::new(ALLOCATIONS_AT_ONCE),
         secret,
-        surroundings: Mutex::new(Arc::new(Surroundings {
-            config: config.clone(),
-            access,
-            topology,
-        })),
+        surroundings: Mutex::new(Arc::new(surroundings)),
     })
+}
+
+async fn named(name: &'static str, task: impl Future<Output = ()>) -> &'static str {
+    task.await;
+    name
 }
 
 impl ResourceManager {
     /// Binds the ports, takes up the stored state and serves until it is stopped or dropped.
     pub async fn start(config: &Config) -> anyhow::Result<Self> {
-        let (mut policy, mut addresses) = (Policy::load(config)?, Vec::new());
+        let mut addresses = Vec::new();
         let mut bind = async |port: RmPort| {
             let listener = listen(port.key(), &config.rm_bind_address(port)?).await?;
             addresses.push((port.key(), listener.local_addr()?));
@@ -159,11 +161,13 @@ impl ResourceManager {
             addresses.push((ADMIN_ADDRESS.name(), listener.local_addr()?));
         }
         let web_host = config.rm_addresses(RmPort::Web)?.swap_remove(0).host;
-        policy.web_address =
+        let web_address =
             HostPort { host: web_host.clone(), port: web.local_addr()?.port() }.to_string();
 
         let shutdown = CancellationToken::new();
-        let manager = Arc::new(open_manager(config, policy, &shutdown)?);
+        let (given, stop) = (config.clone(), shutdown.clone());
+        let opened = tokio::task::spawn_blocking(move || open_manager(&given, web_address, stop));
+        let manager = Arc::new(opened.await??);
         manager.driver.call(|_| Ok(())).await?;
         let mut tasks = JoinSet::new();
         let gate = Arc::new(ClientGate(manager.clone()));
@@ -185,7 +189,7 @@ impl ResourceManager {
                 .into_iter()
                 .chain(admin_server)
         {
-            tasks.spawn(server.serve(listener, shutdown.clone()));
+            tasks.spawn(named("RPC server", server.serve(listener, shutdown.clone())));
         }
         let measured = manager.clone();
         let metrics = Arc::new(move || {
@@ -193,7 +197,7 @@ impl ResourceManager {
                 measured.driver.peek(|cluster| (cluster.overview(), cluster.counters().clone()));
             metrics::render(&overview, &counters, measured.staging.bytes())
         });
-        tasks.spawn(crate::web::serve(
+        let web_server = web::serve(
             web,
             web_host,
             config.get(&keddah_config::keys::client::PAGE_PROXY_PORT)?,
@@ -201,9 +205,10 @@ impl ResourceManager {
             gate,
             metrics,
             shutdown.clone(),
-        ));
-        tasks.spawn(manager.driver.clone().keep_time());
-        Ok(Self { manager, addresses, shutdown, tasks })
+        );
+        tasks.spawn(named("web server", web_server));
+        tasks.spawn(named("timekeeper", manager.driver.clone().keep_time()));
+        Ok(Self { manager, addresses, shutdown, tasks: tasks.into() })
     }
 
     /// The key and the bound address of each port.
@@ -212,8 +217,10 @@ impl ResourceManager {
     }
 
     /// Applies all that can change without a restart, or else nothing. Excluded nodes are drained.
-    pub fn reload(&self, config: &Config) -> anyhow::Result<()> {
-        let lists = self.manager.reconfigure(config)?;
+    pub async fn reload(&self, config: &Config) -> anyhow::Result<()> {
+        let config = config.clone();
+        let settings = self.manager.configuration.run(|| Settings::load(config)).await??;
+        let lists = self.manager.reconfigure(settings)?;
         self.manager
             .driver
             .step(|cluster| cluster.apply_host_lists(lists, Decommission::Graceful, None));
@@ -221,14 +228,26 @@ impl ResourceManager {
     }
 
     /// Returns only if the core is not stuck.
-    pub fn prove_alive(&self) {
-        self.manager.driver.step(|_| ());
+    pub async fn prove_alive(&self) {
+        let driver = self.manager.driver.clone();
+        tokio::task::spawn_blocking(move || driver.step(|_| ())).await.ok();
+    }
+
+    /// Resolves if a task or a thread ends that should last as long as the ResourceManager.
+    pub async fn failed(&self) -> anyhow::Error {
+        let mut tasks = self.tasks.lock().await;
+        let name = tokio::select! {
+            Some(ended) = tasks.join_next() => ended.unwrap_or("panicking task"),
+            () = self.manager.driver.journal_ended() => "journal",
+            () = self.manager.audit.ended() => "audit log",
+        };
+        anyhow::anyhow!("the ResourceManager cannot go on without its {name}, which has ended")
     }
 
     /// Containers go on running, and a later run with the same state takes them up.
     pub async fn stop(mut self) {
         self.shutdown.cancel();
-        self.tasks.shutdown().await;
+        self.tasks.get_mut().shutdown().await;
         self.manager.driver.close().await;
     }
 }
@@ -236,5 +255,21 @@ impl ResourceManager {
 impl Drop for ResourceManager {
     fn drop(&mut self) {
         self.shutdown.cancel();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn a_task_that_returns_is_a_failure() {
+        let ports = [RmPort::Client, RmPort::Scheduler, RmPort::Tracker, RmPort::Web];
+        let config = Config::from_pairs(ports.map(|port| (port.key(), "127.0.0.1:0")));
+        let manager = ResourceManager::start(&config).await.unwrap();
+        // The servers return at this, as they would if they gave up.
+        manager.shutdown.cancel();
+        let failure = manager.failed().await.to_string();
+        assert!(failure.contains("server, which has ended"), "{failure}");
     }
 }

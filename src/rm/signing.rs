@@ -1,5 +1,7 @@
 //! The keys that sign tokens, and their rollover.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
 use keddah_model::{MasterKey, Millis};
@@ -39,7 +41,7 @@ pub struct SigningKeys {
     pub container: RollingKey,
     pub node: RollingKey,
     pub master: RollingKey,
-    advanced_at: Millis,
+    pub advanced_at: Millis,
 }
 
 impl SigningKeys {
@@ -49,10 +51,10 @@ impl SigningKeys {
         Self { container: key(), node: key(), master: key(), advanced_at: now }
     }
 
-    /// When to call [`Self::advance`]. `spread` is how long a new key needs to reach everyone.
-    pub fn due(&self, interval: Millis, spread: Millis) -> Millis {
+    /// From one [`Self::advance`] to the next. `spread` is how long a new key needs to reach everyone.
+    pub fn pause(&self, interval: Duration, spread: Duration) -> Duration {
         let spread = spread.min(interval / 2);
-        self.advanced_at + if self.container.next.is_some() { spread } else { interval - spread }
+        if self.container.next.is_some() { spread } else { interval - spread }
     }
 
     /// Makes the next keys, or if they exist, starts to sign with them.

@@ -1,23 +1,27 @@
-//! The files that clients ship to nodes: by owner and digest, and bounded. Every method blocks.
+//! The files that clients ship to nodes: by owner and digest, and bounded. All methods but
+//! [`Staging::bytes`] block.
 
 use std::collections::{BTreeMap, HashMap};
-use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::fs::{File, Metadata};
+use std::io::{BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
-use keddah_model::{ApplicationId, Millis, STAGING_CHUNK, StageChunk, StageProgress, human_bytes};
+use keddah_model::{ApplicationId, Moment, STAGING_CHUNK, StageChunk, StageProgress, human_bytes};
+use keddah_store::make_private_directory;
 use keddah_wire::{ErrorClass, RpcError, RpcResult};
 
 const MOST_FILES: usize = 100_000;
 const MOST_FILES_PER_USER: usize = 20_000;
 const MOST_USES: usize = 20_000;
 /// How long an upload may pause, and a file wait for its application to be submitted.
-const PATIENCE: Millis = 10 * 60 * 1000;
+const PATIENCE: Duration = Duration::from_mins(10);
 const PARTIAL: &str = "partial";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,23 +37,41 @@ pub struct Limits {
     pub per_user: u64,
 }
 
+/// Differs once anyone has written to the file or replaced it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct Stamp {
+    inode: u64,
+    size: u64,
+    changed_at: (i64, i64),
+}
+
+impl From<Metadata> for Stamp {
+    fn from(file: Metadata) -> Self {
+        Self { inode: file.ino(), size: file.len(), changed_at: (file.ctime(), file.ctime_nsec()) }
+    }
+}
+
 #[derive(Default)]
 struct Upload {
+    /// After our last write.
+    stamp: Option<Stamp>,
     received: u64,
     digest: Sha256,
 }
 
 struct Entry {
     size: u64,
-    used_at: Millis,
+    used_at: Moment,
     /// The applications that it was staged for, and when.
-    uses: BTreeMap<ApplicationId, Millis>,
+    uses: BTreeMap<ApplicationId, Moment>,
     /// `None` once it is complete.
     upload: Option<Arc<Mutex<Upload>>>,
+    /// When the complete file last matched its digest in this run.
+    verified: Arc<Mutex<Option<Stamp>>>,
 }
 
 impl Entry {
-    fn is_needed(&mut self, now: Millis, standing: &impl Fn(ApplicationId) -> Standing) -> bool {
+    fn is_needed(&mut self, now: Moment, standing: &impl Fn(ApplicationId) -> Standing) -> bool {
         self.uses.retain(|id, at| match standing(*id) {
             Standing::Unsubmitted => now - (*at).max(self.used_at) < PATIENCE,
             standing => standing == Standing::Active,
@@ -65,10 +87,12 @@ pub struct Staging {
     limits: Limits,
     /// By file name: the owner's tag, a dash and the digest.
     entries: Mutex<HashMap<String, Entry>>,
+    /// Of all entries, for those who must not wait for their lock.
+    bytes: AtomicU64,
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+    mutex.lock().unwrap()
 }
 
 fn is_hex(text: &str, length: usize) -> bool {
@@ -97,7 +121,7 @@ impl Staging {
         directory: Option<PathBuf>,
         limits: Limits,
         active: &[(ApplicationId, &str)],
-        now: Millis,
+        now: Moment,
     ) -> std::io::Result<Self> {
         let (directory, temporary) = match directory {
             Some(directory) => (directory, None),
@@ -106,12 +130,12 @@ impl Staging {
                 (temporary.path().join("files"), Some(temporary))
             }
         };
-        super::make_private_directory(&directory)?;
-        let mut uses: HashMap<String, BTreeMap<ApplicationId, Millis>> = HashMap::new();
+        make_private_directory(&directory)?;
+        let mut uses: HashMap<String, BTreeMap<ApplicationId, Moment>> = HashMap::new();
         for (id, user) in active {
             uses.entry(owner_tag(user)).or_default().insert(*id, now);
         }
-        let mut entries = HashMap::new();
+        let mut entries = HashMap::<_, Entry>::new();
         for file in std::fs::read_dir(&directory)? {
             let file = file?;
             let name = file.file_name().to_string_lossy().into_owned();
@@ -124,17 +148,24 @@ impl Staging {
                     let uses = uses.get(tag).cloned().unwrap_or_default();
                     entries.insert(
                         name,
-                        Entry { size: file.metadata()?.len(), used_at: now, uses, upload: None },
+                        Entry {
+                            size: file.metadata()?.len(),
+                            used_at: now,
+                            uses,
+                            upload: None,
+                            verified: Arc::default(),
+                        },
                     );
                 }
                 _ => (),
             }
         }
-        Ok(Self { directory, temporary, limits, entries: Mutex::new(entries) })
+        let bytes = AtomicU64::new(entries.values().map(|entry| entry.size).sum());
+        Ok(Self { directory, temporary, limits, entries: Mutex::new(entries), bytes })
     }
 
     pub fn bytes(&self) -> u64 {
-        lock(&self.entries).values().map(|entry| entry.size).sum()
+        self.bytes.load(Ordering::Relaxed)
     }
 
     fn partial_path(&self, name: &str) -> PathBuf {
@@ -143,12 +174,15 @@ impl Staging {
 
     fn remove(&self, entries: &mut HashMap<String, Entry>, name: &str) {
         let Some(entry) = entries.remove(name) else { return };
+        self.bytes.fetch_sub(entry.size, Ordering::Relaxed);
         let path = if entry.upload.is_some() {
             self.partial_path(name)
         } else {
             self.directory.join(name)
         };
-        if let Err(error) = std::fs::remove_file(&path) {
+        if let Err(error) = std::fs::remove_file(&path)
+            && error.kind() != ErrorKind::NotFound
+        {
             tracing::warn!("cannot remove {}: {error}", path.display());
         }
     }
@@ -208,7 +242,7 @@ impl Staging {
         &self,
         name: &str,
         chunk: &StageChunk,
-        now: Millis,
+        now: Moment,
         standing: &impl Fn(ApplicationId) -> Standing,
     ) -> RpcResult<Option<Arc<Mutex<Upload>>>> {
         let mut entries = lock(&self.entries);
@@ -222,19 +256,14 @@ impl Staging {
                     entry.is_needed(now, standing)
                 })?;
             }
-            File::options()
-                .write(true)
-                .create(true)
-                .truncate(true)
-                .mode(0o600)
-                .open(self.partial_path(name))
-                .map_err(failed)?;
+            self.bytes.fetch_add(chunk.size, Ordering::Relaxed);
         }
         let fresh = || Entry {
             size: chunk.size,
             used_at: now,
             uses: BTreeMap::new(),
             upload: Some(Arc::default()),
+            verified: Arc::default(),
         };
         let entry = entries.entry(name.to_owned()).or_insert_with(fresh);
         if entry.size != chunk.size {
@@ -260,7 +289,7 @@ impl Staging {
         &self,
         user: &str,
         chunk: &StageChunk,
-        now: Millis,
+        now: Moment,
         standing: impl Fn(ApplicationId) -> Standing,
     ) -> RpcResult<StageProgress> {
         let (name, length) = (file_name(user, &chunk.digest)?, chunk.bytes.len() as u64);
@@ -269,6 +298,7 @@ impl Staging {
                 "a piece has at most {STAGING_CHUNK} bytes, and lies within its file"
             )));
         }
+        self.open_verified(&name, &chunk.digest)?;
         let Some(shared) = self.enter(&name, chunk, now, &standing)? else {
             return Ok(StageProgress { received: chunk.size, complete: true });
         };
@@ -285,14 +315,24 @@ impl Staging {
             let complete = entries.get(&name).is_some_and(|entry| entry.upload.is_none());
             return Ok(StageProgress { received: if complete { chunk.size } else { 0 }, complete });
         }
-        let file = File::options().write(true).open(self.partial_path(&name)).map_err(failed)?;
+        make_private_directory(&self.directory).map_err(failed)?;
+        let mut options = File::options();
+        let file = options.write(true).create(true).mode(0o600).open(self.partial_path(&name));
+        let file = file.map_err(failed)?;
         drop(entries);
+        let stamp = || file.metadata().map(Stamp::from).map_err(failed);
+        // It is new, a write to it failed, or it was changed beneath us.
+        if upload.stamp.take() != Some(stamp()?) {
+            *upload = Upload::default();
+            file.set_len(0).map_err(failed)?;
+        }
         if chunk.offset == upload.received {
             file.write_all_at(&chunk.bytes, chunk.offset).map_err(failed)?;
             upload.digest.update(&chunk.bytes);
             upload.received += length;
         }
         if upload.received < chunk.size {
+            upload.stamp = Some(stamp()?);
             return Ok(StageProgress { received: upload.received, complete: false });
         }
         if self.temporary.is_none() {
@@ -309,22 +349,61 @@ impl Staging {
             ));
         }
         std::fs::rename(self.partial_path(&name), self.directory.join(&name)).map_err(failed)?;
-        entries.entry(name).and_modify(|entry| entry.upload = None);
+        let verified = Arc::new(Mutex::new(stamp().ok()));
+        entries.entry(name.clone()).and_modify(|it| (it.upload, it.verified) = (None, verified));
+        if self.temporary.is_none() {
+            let flushed = File::open(&self.directory).and_then(|directory| directory.sync_all());
+            flushed.inspect_err(|_| self.remove(&mut entries, &name)).map_err(failed)?;
+        }
         Ok(StageProgress { received: chunk.size, complete: true })
     }
 
-    pub fn read(&self, user: &str, digest: &str, offset: u64) -> RpcResult<Vec<u8>> {
-        let mut file = match File::open(self.directory.join(file_name(user, digest)?)) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
-                return Err(ErrorClass::Yarn
-                    .with(format!("user {user} has staged no file with digest {digest}")));
-            }
-            opened => opened.map_err(failed)?,
+    /// The complete file, if there is one. One that is not as it was staged is dropped.
+    fn open_verified(&self, name: &str, digest: &str) -> RpcResult<Option<File>> {
+        let complete = |entries: &HashMap<String, Entry>| {
+            entries.get(name).filter(|it| it.upload.is_none()).map(|it| it.verified.clone())
         };
+        let Some(shared) = complete(&lock(&self.entries)) else { return Ok(None) };
+        let (mut verified, path) = (lock(&shared), self.directory.join(name));
+        match File::open(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => (),
+            opened => {
+                let file = opened.map_err(failed)?;
+                let stamp = Some(file.metadata().map_err(failed)?.into());
+                if *verified == stamp || digest_of(&file).map_err(failed)? == digest {
+                    *verified = stamp;
+                    return Ok(Some(file));
+                }
+            }
+        }
+        let mut entries = lock(&self.entries);
+        if complete(&entries).is_some_and(|current| Arc::ptr_eq(&current, &shared)) {
+            tracing::error!("{} was changed or deleted, and must be staged again", path.display());
+            self.remove(&mut entries, name);
+        }
+        Ok(None)
+    }
+
+    pub fn read(&self, user: &str, digest: &str, offset: u64) -> RpcResult<Vec<u8>> {
+        let mut file = self.open_verified(&file_name(user, digest)?, digest)?.ok_or_else(|| {
+            ErrorClass::Yarn.with(format!(
+                "user {user} has staged no file with digest {digest}, or it was changed or deleted on the ResourceManager's disk"
+            ))
+        })?;
         let mut bytes = Vec::new();
         file.seek(SeekFrom::Start(offset))
             .and_then(|_| file.take(STAGING_CHUNK as u64).read_to_end(&mut bytes))
             .map_err(failed)?;
         Ok(bytes)
     }
+}
+
+fn digest_of(file: &File) -> std::io::Result<String> {
+    let (mut file, mut digest) = (BufReader::with_capacity(STAGING_CHUNK, file), Sha256::new());
+    while let piece @ [_, ..] = file.fill_buf()? {
+        let length = piece.len();
+        digest.update(piece);
+        file.consume(length);
+    }
+    Ok(hex::encode(digest.finalize()))
 }

@@ -4,7 +4,7 @@ use std::process::Command;
 use keddah_model::*;
 use keddah_test_support::hadoop::Site;
 pub use keddah_test_support::registration;
-use keddah_test_support::{Daemon, RunToEnd, Scratch, User, free_port};
+use keddah_test_support::{Daemon, RunToEnd, Scratch, User, WallClock, free_port};
 use keddah_wire::*;
 use nix::sys::signal::Signal;
 
@@ -47,6 +47,7 @@ pub fn write_secret(scratch: &Scratch, name: &str) -> PathBuf {
 pub struct Rm {
     pub daemon: Daemon,
     pub site: Site,
+    pub clock: Option<WallClock>,
     pub scratch: Scratch,
 }
 
@@ -56,6 +57,10 @@ impl Rm {
     }
 
     pub fn start_in(scratch: Scratch, settings: &Site) -> Self {
+        Self::start_by(None, scratch, settings)
+    }
+
+    pub fn start_by(clock: Option<WallClock>, scratch: Scratch, settings: &Site) -> Self {
         let ports = [CLIENT, SCHEDULER, TRACKER, WEB, ADMIN].into_iter();
         let site = ports
             .fold(Site::new(), |site, key| site.set(key, format!("127.0.0.1:{}", free_port())));
@@ -63,20 +68,45 @@ impl Rm {
             .set("keddah.resourcemanager.state-dir", scratch.join("state").display())
             .and(settings);
         site.write(scratch.path());
-        Self { daemon: Self::launch(&scratch), site, scratch }
+        Self { daemon: Self::launch(&scratch, &clock), site, clock, scratch }
     }
 
-    fn launch(scratch: &Scratch) -> Daemon {
+    fn launch(scratch: &Scratch, clock: &Option<WallClock>) -> Daemon {
         let log = scratch.join("rm.log");
         std::fs::write(&log, "").unwrap();
-        let mut daemon = Daemon::start(&mut scratch.keddah(&["resourcemanager"]), &log);
+        let mut command = scratch.keddah(&["resourcemanager"]);
+        if let Some(clock) = clock {
+            clock.govern(&mut command);
+        }
+        let mut daemon = Daemon::start(&mut command, &log);
         daemon.wait_until("it listens", |daemon| daemon.log().contains(&format!("({ADMIN})")));
         daemon
     }
 
     pub fn kill_and_restart(&mut self) {
         self.daemon.stop(Signal::SIGKILL);
-        self.daemon = Self::launch(&self.scratch);
+        self.daemon = Self::launch(&self.scratch, &self.clock);
+    }
+
+    /// A real node, whose containers can write to `shared`.
+    pub fn start_node(&self) -> Daemon {
+        use std::os::unix::fs::PermissionsExt;
+        let (home, shared) = (self.scratch.join("node"), self.scratch.join("shared"));
+        std::fs::create_dir(&shared).unwrap();
+        std::fs::set_permissions(&shared, std::fs::Permissions::from_mode(0o777)).unwrap();
+        let site = Site::new()
+            .set("yarn.nodemanager.address", "127.0.0.1:0")
+            .set("yarn.nodemanager.webapp.address", "127.0.0.1:0")
+            .set("yarn.nodemanager.resource.memory-mb", 4096)
+            .set("yarn.nodemanager.disk-health-checker.enable", false)
+            .set("keddah.cgroups.mode", "poll")
+            .set("keddah.isolation.shared-paths", shared.display())
+            .set("hadoop.tmp.dir", home.display())
+            .set("yarn.log.dir", home.display());
+        let mut command = self.keddah(&["nodemanager"]);
+        let mut node = Daemon::start(command.args(site.arguments()), &self.scratch.join("nm.log"));
+        node.wait_until("it has registered", |_| self.daemon.log().contains("state=RUNNING"));
+        node
     }
 
     pub fn rewrite(&self, changes: &Site) {

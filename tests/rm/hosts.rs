@@ -151,8 +151,7 @@ impl Network {
 
     fn await_nodes(&self, state: &str, count: usize) {
         wait_until(&format!("{count} nodes are {state}"), || {
-            self.admin("node list --json").stdout.matches(&format!("\"{state}\"")).count()
-                == count
+            self.admin("node list --json").stdout.matches(&format!("\"{state}\"")).count() == count
         });
     }
 

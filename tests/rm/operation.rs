@@ -36,6 +36,15 @@ async fn long_polls_wake_on_grants_orders_and_changes() {
 }
 
 #[tokio::test]
+async fn a_masters_long_poll_returns_before_it_would_expire() {
+    let rm = Rm::start(&Site::new().set("yarn.am.liveness-monitor.expiry-interval-ms", "9s"));
+    let application = submit_unmanaged(&rm.client(), "default").await.unwrap();
+    let master = rm.master_of(&rm.client(), application).await;
+    MasterExtensionClient(master.0.clone()).wait_for_allocation(&()).await.unwrap();
+    master.allocate(&asking_for(0, 0)).await.unwrap();
+}
+
+#[tokio::test]
 async fn after_a_kill_it_has_every_accepted_application_its_keys_and_its_history() {
     let mut rm = Rm::start(&Site::new());
     let (ann, token) = (rm.client_as("ann").await, rm.token_for("ann").await.token);

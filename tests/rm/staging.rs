@@ -102,3 +102,35 @@ async fn the_store_is_bounded_and_evicts_only_what_nobody_needs() {
     stage(&bob, his, digest(&second), &second).await.unwrap();
     assert_eq!(std::fs::read_dir(rm.scratch.join("state/staging")).unwrap().count(), 1);
 }
+
+#[tokio::test]
+async fn a_file_that_is_harmed_on_the_disk_is_not_served_and_is_sent_again() {
+    use std::fs;
+    let mut rm = Rm::start(&Site::new());
+    let id = submit_unmanaged(&rm.client(), "default").await.unwrap();
+    let (file, directory) = (b"as it was sent", rm.scratch.join("state/staging"));
+    let harms: [fn(&std::path::Path); 4] = [
+        |path| fs::write(path, b"as it was lent").unwrap(),
+        |path| fs::write(path, b"as it").unwrap(),
+        |path| fs::remove_file(path).unwrap(),
+        |path| fs::remove_dir_all(path.parent().unwrap()).unwrap(),
+    ];
+    stage(&rm.client(), id, digest(file), file).await.unwrap();
+    for harm in harms {
+        for (restarts, is_read_first) in [(false, false), (false, true), (true, false)] {
+            harm(&fs::read_dir(&directory).unwrap().next().unwrap().unwrap().path());
+            if restarts {
+                rm.kill_and_restart();
+            }
+            if is_read_first {
+                assert_says(
+                    read(&rm, id, digest(file)).await.unwrap_err(),
+                    &["changed or deleted"],
+                );
+            }
+            assert_eq!(stage(&rm.client(), id, digest(file), file).await, Ok(file.len()));
+            assert_eq!(read(&rm, id, digest(file)).await.unwrap(), file);
+        }
+    }
+    assert_says(rm.get("/metrics", &[]).1, &["keddah_rm_staged_bytes 14\n"]);
+}

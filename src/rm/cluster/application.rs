@@ -11,7 +11,7 @@ use keddah_config::Kind;
 use keddah_config::kinds::AccessList;
 use keddah_model::{
     Allocation, ApplicationId, AttemptId, ContainerId, LaunchContext, LogAggregationStatus, Millis,
-    NodeId, Resource, TimelineEvent, UpdateKind,
+    Moment, NodeId, Now, Resource, TimelineEvent, UpdateKind,
 };
 
 const MOST_TIMELINE_EVENTS: usize = 200;
@@ -57,7 +57,11 @@ pub struct Application {
     /// Sizes that fit only as asked. Remembered, so that every row of an ask finds the same entry.
     pub unrounded: BTreeSet<Resource>,
     pub session: Option<Session>,
-    pub master_heard_at: Millis,
+    pub master_heard_at: Moment,
+    /// The record's times of submission, failures and end, on the clock for deadlines.
+    pub submitted: Moment,
+    pub failures: Vec<Moment>,
+    pub finished: Moment,
     pub progress: f32,
     pub revision: u64,
     /// Whether it is over and its nodes have been told.
@@ -70,9 +74,13 @@ impl Application {
         record: ApplicationRecord,
         context: Option<LaunchContext>,
         serial: u32,
-        now: Millis,
+        now: Now,
     ) -> Self {
+        let past = |wall| now.moment_of(wall).min(now.moment);
         Self {
+            submitted: past(record.submitted_at),
+            failures: record.failures.iter().copied().map(past).collect(),
+            finished: past(record.finished_at),
             record,
             serial,
             context,
@@ -83,7 +91,7 @@ impl Application {
             logs: BTreeMap::new(),
             unrounded: BTreeSet::new(),
             session: None,
-            master_heard_at: now,
+            master_heard_at: now.moment,
             progress: 0.0,
             revision: 0,
             concluded: false,

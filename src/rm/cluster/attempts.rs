@@ -1,5 +1,7 @@
 //! The life of an application: attempts begin and fail, it ends, and it passes into history.
 
+use std::time::Duration;
+
 use super::application::abridge;
 use super::records::{AttemptRecord, ContainerRecord, Ending, Write};
 use super::submission::weight;
@@ -43,7 +45,7 @@ impl Cluster {
             tracking_url: String::new(),
             diagnostics: String::new(),
             master: None,
-            started_at: self.now,
+            started_at: self.now.wall,
             finished_at: 0,
         });
         (application.record.state, application.progress) = (ApplicationState::Accepted, 0.0);
@@ -72,8 +74,8 @@ impl Cluster {
     pub(super) fn expect_master(&mut self, id: ApplicationId) {
         self.applications
             .entry(id)
-            .and_modify(|application| application.master_heard_at = self.now);
-        self.timers.set(Timer::Master(id), self.now + self.policy.master_expiry);
+            .and_modify(|application| application.master_heard_at = self.now.moment);
+        self.timers.set(Timer::Master(id), self.now.moment + self.policy.master_expiry);
     }
 
     pub(super) fn launch_master(&mut self, id: ContainerId) {
@@ -97,11 +99,11 @@ impl Cluster {
             (attempt.state, attempt.master) = (AttemptState::Launched, Some(id))
         });
         application.note(
-            self.now,
+            self.now.wall,
             format!("ApplicationMaster of attempt {} launched on {node}", id.attempt.attempt),
         );
         if application.record.launched_at == 0 {
-            application.record.launched_at = self.now;
+            application.record.launched_at = self.now.wall;
         }
         self.effects.launches.push(Launch {
             container: id,
@@ -125,15 +127,16 @@ impl Cluster {
         };
         let cause =
             format!("its ApplicationMaster could not be started on {}: {problem}", container.node);
-        self.stop_container(id, ExitCode::LAUNCH_FAILED, &cause, 0);
+        self.stop_container(id, ExitCode::LAUNCH_FAILED, &cause, Duration::ZERO);
         self.fail_attempt(id.attempt, &cause, true);
     }
 
     pub(super) fn on_master_timer(&mut self, id: ApplicationId) {
         let Some(application) = self.applications.get(&id) else { return };
         let Some(attempt) = application.attempt() else { return };
-        let deadline = application.master_heard_at + self.policy.master_expiry;
-        if deadline > self.now {
+        let deadline =
+            application.master_heard_at.max(self.held_up_until) + self.policy.master_expiry;
+        if deadline > self.now.moment {
             return self.timers.set(Timer::Master(id), deadline);
         }
         if application.is_final() {
@@ -146,7 +149,7 @@ impl Cluster {
         };
         let cause = format!(
             "its ApplicationMaster {silence} {} s",
-            self.policy.master_expiry as f64 / 1000.0
+            self.policy.master_expiry.as_secs_f64()
         );
         self.fail_attempt(attempt.id, &cause, true);
     }
@@ -184,16 +187,21 @@ impl Cluster {
         let cause = abridge(cause, LONGEST_DIAGNOSTICS);
         application.change_attempt(|attempt| {
             (attempt.state, attempt.finished_at, attempt.diagnostics) =
-                (AttemptState::Failed, now, cause.clone());
+                (AttemptState::Failed, now.wall, cause.clone());
         });
         let headline = cause.lines().next().unwrap_or_default();
-        application
-            .note(now, format!("Attempt {} failed: {}", attempt.attempt, abridge(headline, 300)));
+        application.note(
+            now.wall,
+            format!("Attempt {} failed: {}", attempt.attempt, abridge(headline, 300)),
+        );
         application.session = None;
         let record = &mut application.record;
         let validity = record.submission.failure_validity_ms.filter(|validity| *validity > 0);
-        record.failures.retain(|at| validity.is_none_or(|validity| now - at < validity));
-        record.failures.extend(counts.then_some(now));
+        let validity =
+            validity.map_or(Duration::MAX, |millis| Duration::from_millis(millis as u64));
+        application.failures.retain(|at| now.moment - *at < validity);
+        application.failures.extend(counts.then_some(now.moment));
+        record.failures = application.failures.iter().map(|at| now.wall_of(*at)).collect();
         let (failures, unmanaged, keeps) =
             (record.failures.len(), record.submission.unmanaged, record.submission.keep_containers);
         let limit = match record.submission.max_attempts {
@@ -220,7 +228,12 @@ impl Cluster {
         self.timers.cancel(&Timer::Master(id));
         self.begin_attempt(id, failed_on.as_deref());
         for container in dropped {
-            self.stop_container(container, ExitCode::KILLED_BY_RM, "Its attempt failed.", 0);
+            self.stop_container(
+                container,
+                ExitCode::KILLED_BY_RM,
+                "Its attempt failed.",
+                Duration::ZERO,
+            );
         }
         if !keeps {
             self.drop_undelivered(id);
@@ -271,13 +284,14 @@ impl Cluster {
         application.change_attempt(|attempt| {
             if attempt.finished_at == 0 {
                 (attempt.state, attempt.finished_at, attempt.diagnostics) =
-                    (attempt_state, self.now, diagnostics.clone());
+                    (attempt_state, self.now.wall, diagnostics.clone());
             }
         });
-        application.note(self.now, note);
+        application.note(self.now.wall, note);
+        application.finished = self.now.moment;
         let record = &mut application.record;
         (record.state, record.final_status, record.finished_at, record.diagnostics) =
-            (state, status, self.now, diagnostics);
+            (state, status, self.now.wall, diagnostics);
         self.context_bytes -= application.context.take().as_ref().map_or(0, weight);
         tracing::info!(application = %id, %state, %status, "application ended");
         self.scheduler.clear_asks(id);
@@ -303,7 +317,8 @@ impl Cluster {
             _ => (ExitCode::KILLED_AFTER_APPLICATION, "Its application has ended."),
         };
         let live = application.live.clone();
-        live.into_iter().for_each(|container| self.stop_container(container, code, reason, 0));
+        live.into_iter()
+            .for_each(|container| self.stop_container(container, code, reason, Duration::ZERO));
         self.order_application_cleanup(id);
         self.drop_undelivered(id);
         self.scheduler.remove_application(id);

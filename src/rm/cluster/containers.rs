@@ -1,6 +1,6 @@
 //! The life of a container, from its grant until its master has heard of its end.
 
-use std::num::NonZero;
+use std::time::Duration;
 
 use super::application::abridge;
 use super::records::{ContainerRecord, Ending, Phase, Write};
@@ -11,7 +11,8 @@ use crate::amount::Amount;
 use crate::scheduler::{Grant, Purpose};
 use keddah_model::{
     AmTokenId, ApplicationId, AttemptId, Container, ContainerId, ContainerTokenId, ContainerType,
-    ExecutionType, ExitCode, Millis, NmTokenId, NodeId, SignalCommand, SignalRequest, Token,
+    ExecutionType, ExitCode, Millis, Moment, NmTokenId, NodeId, Now, SignalCommand, SignalRequest,
+    Token,
 };
 use keddah_wire::{ErrorClass, RpcResult, tokens};
 
@@ -20,7 +21,7 @@ const PAST_CONTAINERS_IN_ALL: usize = 20_000;
 const PAST_CONTAINERS_EACH: (usize, usize) = (20, 10_000);
 const LONGEST_DIAGNOSTICS: usize = 8 << 10;
 /// How long after the grace a node may take to report its preempted containers gone.
-const PREEMPTION_SLACK: Millis = 30_000;
+const PREEMPTION_SLACK: Duration = Duration::from_secs(30);
 
 impl ContainerRecord {
     pub fn awaits_start(&self) -> bool {
@@ -110,13 +111,14 @@ impl Cluster {
             label: grant.taken.label.clone(),
             version: 0,
             is_master: key.purpose == Purpose::Master,
-            created_at: self.now,
+            created_at: self.now.wall,
             phase: Phase::Granted,
             stop: None,
             end: None,
             delivered: false,
             usage: None,
-            start_by: None,
+            start_by: Moment::NEVER,
+            created: self.now.moment,
             revision: 0,
         });
         self.change_container(id, |_| ());
@@ -131,11 +133,27 @@ impl Cluster {
 
     /// Hands out a granted container, which must then be started in time.
     pub(super) fn acquire(&mut self, id: ContainerId) {
-        let deadline = self.now + self.policy.allocation_expiry;
-        self.change_container(id, |it| {
-            (it.phase, it.start_by) = (Phase::Acquired, NonZero::new(deadline))
-        });
+        let deadline = self.now.moment + self.policy.allocation_expiry;
+        self.change_container(id, |it| (it.phase, it.start_by) = (Phase::Acquired, deadline));
         self.timers.set_no_later(Timer::Starts(id.application()), deadline);
+    }
+
+    /// When it must have been started. A master's token is not signed again, so it cannot wait longer.
+    fn start_deadline(&self, container: &ContainerRecord) -> Moment {
+        match container.is_master {
+            true => container.start_by,
+            false => container.start_by.max(self.held_up_until + self.policy.allocation_expiry),
+        }
+    }
+
+    /// By the later of our clock and the node's. The deadline itself is kept here, by a timer.
+    fn token_expiry(&self, container: &ContainerRecord) -> Millis {
+        let anew = self.now.moment + self.policy.allocation_expiry;
+        let is_first = container.version == 0 && container.start_by != Moment::NEVER;
+        let deadline = if is_first { self.start_deadline(container) } else { anew };
+        let node = self.nodes.get(&*container.node);
+        node.map_or(self.token_clock, |node| self.token_clock.or_ahead(node.clock))
+            .wall_of(deadline)
     }
 
     pub(super) fn with_token(&self, id: ContainerId) -> Option<Container> {
@@ -147,8 +165,7 @@ impl Cluster {
             node_address: container.node.to_string(),
             user: application.user.clone(),
             resource: container.resource.clone(),
-            expires_at: (container.start_by.filter(|_| container.version == 0))
-                .map_or(self.now + self.policy.allocation_expiry, NonZero::get),
+            expires_at: self.token_expiry(container),
             key_id: key.id,
             rm_identifier: self.record.started_at,
             priority: container.priority,
@@ -188,13 +205,13 @@ impl Cluster {
         id: ContainerId,
         code: ExitCode,
         reason: &str,
-        grace: Millis,
+        grace: Duration,
     ) {
         let Some(container) = self.live_container(id) else { return };
-        if container.stop.as_ref().is_some_and(|stop| stop.at <= self.now) {
+        if container.stop.is_some() && !self.timers.is_set(&Timer::Grace(id)) {
             return;
         }
-        let at = self.now + grace;
+        let Now { moment: by_force, wall: at } = self.now + grace;
         if container.phase == Phase::Granted {
             return self.withdraw_grant(id);
         }
@@ -207,19 +224,19 @@ impl Cluster {
                 .at = at;
         });
         self.scheduler.disown(&id);
-        match grace {
-            0 => self.timers.cancel(&Timer::Grace(id)),
-            _ => self.timers.set(Timer::Grace(id), at),
+        match grace.is_zero() {
+            true => self.timers.cancel(&Timer::Grace(id)),
+            false => self.timers.set(Timer::Grace(id), by_force),
         }
         self.order_stop(id);
     }
 
     /// If the container is to stop, tells its node: by SIGTERM during the grace, and then by force.
     pub(super) fn order_stop(&mut self, id: ContainerId) {
-        let Some(ContainerRecord { node, stop: Some(stop), .. }) = self.live_container(id) else {
+        let Some(ContainerRecord { node, stop: Some(_), .. }) = self.live_container(id) else {
             return;
         };
-        let (node, is_due) = (node.clone(), stop.at <= self.now);
+        let (node, is_due) = (node.clone(), !self.timers.is_set(&Timer::Grace(id)));
         let signal = SignalRequest { container: id, command: SignalCommand::GracefulShutdown };
         self.order(&node, |orders| match is_due {
             true => orders.containers_to_clean_up.extend([id]),
@@ -233,12 +250,12 @@ impl Cluster {
         let (late, awaited): (Vec<_>, Vec<_>) = (application.live.iter())
             .map(|container| &application.containers[container])
             .filter(|container| container.awaits_start())
-            .filter_map(|container| Some((container.start_by?.get(), container.id)))
-            .partition(|(deadline, _)| *deadline <= self.now);
-        let seconds = self.policy.allocation_expiry as f64 / 1000.0;
+            .map(|container| (self.start_deadline(container), container.id))
+            .partition(|(deadline, _)| *deadline <= self.now.moment);
+        let seconds = self.policy.allocation_expiry.as_secs_f64();
         let reason = format!("Container expired since it was unused for {seconds} s.");
         for (_, container) in late {
-            self.stop_container(container, ExitCode::ABORTED, &reason, 0);
+            self.stop_container(container, ExitCode::ABORTED, &reason, Duration::ZERO);
         }
         if let Some((next, _)) = awaited.into_iter().min() {
             self.timers.set(Timer::Starts(id), next);
@@ -278,7 +295,7 @@ impl Cluster {
         }
         let container = &application.containers[&id];
         let (is_master, is_followed) = (container.is_master, application.follows(container));
-        let held_for = self.now - container.created_at;
+        let held_for = self.now.moment - container.created;
         application.record.consumed.add(&container.resource, held_for);
         if code == ExitCode::PREEMPTED {
             application.record.preempted.add(&container.resource, held_for);
@@ -290,8 +307,11 @@ impl Cluster {
             node.containers.remove(&id);
         }
         application.undelivered.insert(id);
-        let ending =
-            Ending { at: self.now, code, diagnostics: abridge(diagnostics, LONGEST_DIAGNOSTICS) };
+        let ending = Ending {
+            at: self.now.wall,
+            code,
+            diagnostics: abridge(diagnostics, LONGEST_DIAGNOSTICS),
+        };
         self.change_container(id, |container| {
             (container.end, container.stop) = (Some(ending.clone()), None)
         });
@@ -379,9 +399,9 @@ impl Cluster {
         self.allocate_room();
         let earlier: Vec<ContainerId> = self.scheduler.warned().collect();
         let due = self.scheduler.preempt(
-            self.now,
+            self.now.moment,
             policy.notice,
-            self.now + policy.grace + PREEMPTION_SLACK,
+            self.now.moment + policy.grace + PREEMPTION_SLACK,
         );
         let fresh: Vec<_> =
             self.scheduler.warned().filter(|id| earlier.binary_search(id).is_err()).collect();

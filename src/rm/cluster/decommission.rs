@@ -1,15 +1,17 @@
 //! Taking nodes out of service, at once or after their work is done.
 
+use std::time::Duration;
+
 use super::Cluster;
 use super::records::{Drain, NodeRecord};
 use super::timers::Timer;
 use crate::hosts::HostLists;
-use keddah_model::{Decommission, Millis, NodeId, NodeState};
+use keddah_model::{Decommission, NodeId, NodeState};
 use keddah_wire::{ErrorClass, RpcResult};
 
 impl Cluster {
     /// `timeout` of `None` takes the configured one.
-    pub fn drain(&mut self, id: &NodeId, timeout: Option<Millis>) -> RpcResult<()> {
+    pub fn drain(&mut self, id: &NodeId, timeout: Option<Duration>) -> RpcResult<()> {
         match self.nodes.get(id).map(|node| node.record.gone) {
             None => {
                 Err(ErrorClass::Yarn
@@ -26,11 +28,12 @@ impl Cluster {
         }
     }
 
-    fn begin_drain(&mut self, id: &NodeId, timeout: Option<Millis>, by_list: bool) {
-        let timeout = timeout.or(self.policy.drain_timeout).filter(|timeout| *timeout >= 0);
-        let deadline = timeout.map_or(Millis::MAX, |timeout| self.now.saturating_add(timeout));
-        self.change_node(id, |node| node.record.drain = Some(Drain { deadline, by_list }));
-        self.timers.set(Timer::Drain(id.clone()), deadline);
+    fn begin_drain(&mut self, id: &NodeId, timeout: Option<Duration>, by_list: bool) {
+        let end = self.now + timeout.or(self.policy.drain_timeout).unwrap_or(Duration::MAX);
+        self.change_node(id, |node| {
+            node.record.drain = Some(Drain { deadline: end.wall, by_list })
+        });
+        self.timers.set(Timer::Drain(id.clone()), end.moment);
         self.order(id, |_| ());
     }
 
@@ -57,7 +60,7 @@ impl Cluster {
         &mut self,
         lists: HostLists,
         manner: Decommission,
-        timeout: Option<Millis>,
+        timeout: Option<Duration>,
     ) {
         self.policy.hosts = lists;
         let present = self.nodes.values().filter(|node| node.record.gone.is_none());

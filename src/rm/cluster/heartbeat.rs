@@ -1,5 +1,6 @@
 //! Keeps our picture of a node in step with what the node says.
 
+use super::timers::Timer;
 use std::collections::BTreeSet;
 
 use super::Cluster;
@@ -9,7 +10,7 @@ use super::records::{ContainerRecord, Phase};
 use keddah_model::{
     ApplicationId, ContainerId, ContainerState, ContainerUsage, ExitCode, Heartbeat,
     HeartbeatReply, LogAggregationReport, LogAggregationStatus, NodeAction, NodeHealth, NodeId,
-    NodeState, RegisterNode, Resource, UsageReport,
+    NodeState, Now, RegisterNode, Resource, UsageReport, whole_millis,
 };
 
 const LONGEST_HEALTH_REPORT: usize = 4096;
@@ -73,7 +74,8 @@ impl Cluster {
             (None, _) => return refusal(NodeAction::Resync, format!("{id} must register again")),
             (Some(last), _) => last,
         };
-        node.heard_at = self.now;
+        node.heard_at = self.now.moment;
+        node.clock = node.clock.or_ahead(Now { wall: status.health.checked_at, ..self.now });
         if next_response_id(status.response_id) == last.response_id {
             return last.clone();
         }
@@ -112,7 +114,7 @@ impl Cluster {
             container_key: Some(keys.container.newest().clone())
                 .filter(|key| key.id != request.container_key_id),
             nm_key: Some(keys.node.newest().clone()).filter(|key| key.id != request.nm_key_id),
-            next_interval_ms: self.policy.heartbeat_interval,
+            next_interval_ms: whole_millis(self.policy.heartbeat_interval),
             labels_accepted: matches!(label, Some(Ok(_))),
             diagnostics: label.and_then(Result::err).unwrap_or_default(),
             token_sequence: request.token_sequence,
@@ -189,17 +191,16 @@ impl Cluster {
         let ours =
             self.live_container(id).filter(|it| *it.node == *node && it.phase != Phase::Granted);
         let Some(container) = ours else { return self.note_stranger(node, sighting) };
-        let (is_new, stop_at) =
-            (container.phase == Phase::Acquired, container.stop.as_ref().map(|stop| stop.at));
+        let (is_new, is_stopping) = (container.phase == Phase::Acquired, container.stop.is_some());
         if is_new {
             self.change_container(id, |container| container.phase = Phase::OnNode);
         }
-        if is_new || stop_at.is_some() || !self.is_present(node, id.application()) {
+        if is_new || is_stopping || !self.is_present(node, id.application()) {
             self.note_presence(node, id.application());
         }
         if !is_running {
             self.on_container_exit(id, sighting.exit_code, sighting.diagnostics);
-        } else if stop_at.is_some_and(|at| at <= self.now) {
+        } else if is_stopping && !self.timers.is_set(&Timer::Grace(id)) {
             // Again, because it may have been started after the first order arrived.
             self.nodes.get_mut(node).map(|node| node.orders.containers_to_clean_up.insert(id));
         }
@@ -265,7 +266,7 @@ impl Cluster {
         let earlier = application.logs.insert(node.clone(), report.status);
         if report.status == Failed && earlier != Some(Failed) {
             application.note(
-                self.now,
+                self.now.wall,
                 format!("Log aggregation failed on {node}: {}", abridge(&report.diagnostics, 300)),
             );
         }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::application::{Application, Reply, Session, abridge};
 use super::attempts::LONGEST_DIAGNOSTICS;
@@ -105,7 +106,7 @@ impl Cluster {
             return Err(super::unknown_application(id));
         };
         application.session = Some(Session::default());
-        application.master_heard_at = self.now;
+        application.master_heard_at = self.now.moment;
         if application.record.state == ApplicationState::Accepted {
             application.record.state = ApplicationState::Running;
             application.change_attempt(|attempt| {
@@ -113,7 +114,7 @@ impl Cluster {
                 attempt.host = abridge(&request.host, LONGEST_URL);
                 attempt.tracking_url = abridge(&request.tracking_url, LONGEST_URL);
             });
-            application.note(self.now, "ApplicationMaster registered".to_owned());
+            application.note(self.now.wall, "ApplicationMaster registered".to_owned());
             self.save_application(id);
         }
         let inherited: Vec<ContainerId> = previous_containers.iter().map(|it| it.id).collect();
@@ -177,7 +178,7 @@ impl Cluster {
         if next_response_id(request.response_id) == last.response_id {
             self.applications
                 .entry(id)
-                .and_modify(|application| application.master_heard_at = self.now);
+                .and_modify(|application| application.master_heard_at = self.now.moment);
             return self.spell_out_last_reply(attempt);
         }
         if request.response_id != last.response_id {
@@ -267,12 +268,12 @@ impl Cluster {
                     *container,
                     ExitCode::ABORTED,
                     "Container released by application",
-                    0,
+                    Duration::ZERO,
                 );
             }
         }
         let Some(application) = self.applications.get_mut(&id) else { return Ok(()) };
-        application.master_heard_at = self.now;
+        application.master_heard_at = self.now.moment;
         application.progress =
             if request.progress.is_nan() { 0.0 } else { request.progress.clamp(0.0, 1.0) };
         if !request.asks.is_empty() {

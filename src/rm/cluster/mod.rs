@@ -25,6 +25,7 @@ mod timers;
 mod user_tokens;
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
 
 use foldhash::fast::RandomState;
 use indexmap::IndexMap;
@@ -34,7 +35,9 @@ pub use application::abridge;
 use super::scheduler::{QueueTree, Scheduler};
 use super::settings::Policy;
 use application::Application;
-use keddah_model::{ApplicationId, ContainerId, ExitCode, Millis, NodeId, StartRequest, Token};
+use keddah_model::{
+    ApplicationId, ContainerId, ExitCode, Moment, NodeId, Now, StartRequest, Token,
+};
 use keddah_wire::{ErrorClass, RpcError, RpcResult};
 use nodes::Node;
 use records::{ClusterRecord, UserTokenRecord, Write};
@@ -78,7 +81,13 @@ pub struct Counters {
 }
 
 pub struct Cluster {
-    now: Millis,
+    now: Now,
+    /// The reading that is furthest ahead. Nodes judge our tokens by their own clocks, so a step
+    /// back of ours must not shorten them.
+    token_clock: Now,
+    /// Until then we kept peers waiting, so their silence counts only from then on.
+    held_up_until: Moment,
+    keys_advanced: Moment,
     policy: Policy,
     record: ClusterRecord,
     scheduler: Scheduler,
@@ -101,9 +110,9 @@ pub struct Cluster {
 
 impl Cluster {
     /// Makes one call at the time `now`, and then hands out whatever room there is.
-    pub fn step<T>(&mut self, now: Millis, call: impl FnOnce(&mut Self) -> T) -> (T, Effects) {
-        self.now = now;
-        while let Some(timer) = self.timers.take_due(now) {
+    pub fn step<T>(&mut self, now: Now, call: impl FnOnce(&mut Self) -> T) -> (T, Effects) {
+        (self.now, self.token_clock) = (now, self.token_clock.or_ahead(now));
+        while let Some(timer) = self.timers.take_due(now.moment) {
             self.on_timer(timer);
         }
         let reply = call(self);
@@ -112,19 +121,28 @@ impl Cluster {
             && self.scheduler.is_contended()
             && !self.timers.is_set(&Timer::Preemption)
         {
-            self.timers.set(Timer::Preemption, now + preemption.interval);
+            self.timers.set(Timer::Preemption, now.moment + preemption.interval);
         }
         self.sweep();
         (reply, std::mem::take(&mut self.effects))
     }
 
+    /// No reply or launch could leave during `span`. A short one changes nothing, or a busy disk
+    /// would keep dead nodes alive for ever.
+    pub fn note_hold_up(&mut self, span: Range<Moment>) {
+        let Policy { node_expiry, master_expiry, allocation_expiry, .. } = self.policy;
+        if span.end - span.start >= node_expiry.min(master_expiry).min(allocation_expiry) / 4 {
+            self.held_up_until = self.held_up_until.max(span.end);
+        }
+    }
+
     /// When a step is needed even if no call comes.
-    pub fn next_deadline(&self) -> Option<Millis> {
+    pub fn next_deadline(&self) -> Option<Moment> {
         self.timers.next().into_iter().chain(self.scheduler.next_deadline()).min()
     }
 
     fn allocate_room(&mut self) {
-        for grant in self.scheduler.schedule(self.now) {
+        for grant in self.scheduler.schedule(self.now.moment) {
             self.on_grant(grant);
         }
     }
@@ -139,7 +157,8 @@ impl Cluster {
             Timer::Grace(container) => self.order_stop(container),
             Timer::Preemption => self.preempt(),
             Timer::Keys => {
-                self.record.keys.advance(self.now);
+                self.record.keys.advance(self.now.wall);
+                self.keys_advanced = self.now.moment;
                 self.save_cluster();
                 self.arm_keys();
             }
@@ -147,8 +166,9 @@ impl Cluster {
     }
 
     fn arm_keys(&mut self) {
-        let spread = self.policy.node_expiry.max(self.policy.master_expiry) * 3 / 2;
-        self.timers.set(Timer::Keys, self.record.keys.due(self.policy.key_interval, spread));
+        let spread = self.policy.node_expiry.max(self.policy.master_expiry).saturating_mul(3) / 2;
+        let pause = self.record.keys.pause(self.policy.key_interval, spread);
+        self.timers.set(Timer::Keys, self.keys_advanced + pause);
     }
 
     /// Takes new settings and queues, or else changes nothing.
@@ -164,11 +184,12 @@ impl Cluster {
     /// A shorter expiry also holds for peers that are known already, counted from now.
     fn shorten_expiries(&mut self) {
         for (id, _) in self.nodes.iter().filter(|(_, node)| node.record.gone.is_none()) {
-            self.timers.set_no_later(Timer::Node(id.clone()), self.now + self.policy.node_expiry);
+            self.timers
+                .set_no_later(Timer::Node(id.clone()), self.now.moment + self.policy.node_expiry);
         }
         for timer in self.applications.keys().copied().map(Timer::Master) {
             if self.timers.is_set(&timer) {
-                self.timers.set_no_later(timer, self.now + self.policy.master_expiry);
+                self.timers.set_no_later(timer, self.now.moment + self.policy.master_expiry);
             }
         }
     }

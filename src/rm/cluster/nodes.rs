@@ -1,6 +1,7 @@
 //! Nodes joining, changing and going away.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
 use super::heartbeat::bounded;
 use super::records::{NodeRecord, Write};
@@ -11,13 +12,13 @@ use super::{Cluster, Topic};
 use crate::hosts::Location;
 use crate::scheduler::NodeSpec;
 use keddah_model::{
-    ApplicationId, ContainerId, HADOOP_VERSION, HeartbeatReply, Millis, NodeAction, NodeHealth,
-    NodeId, NodeRegistration, NodeState, RegisterNode, SignalRequest, Utilization,
+    ApplicationId, ContainerId, HADOOP_VERSION, HeartbeatReply, Moment, NodeAction, NodeHealth,
+    NodeId, NodeRegistration, NodeState, Now, RegisterNode, SignalRequest, Utilization,
 };
 
 const MOST_NODES: usize = 50_000;
 /// How long a node that has gone is still listed, and its size still counts as possible.
-const REMEMBERED_FOR: Millis = 24 * 3600 * 1000;
+const REMEMBERED_FOR: Duration = Duration::from_hours(24);
 
 /// What the next heartbeat will tell a node.
 #[derive(Default)]
@@ -38,7 +39,9 @@ pub struct Node {
     pub serial: u32,
     /// `None` until it has registered with this run.
     pub last_reply: Option<HeartbeatReply>,
-    pub heard_at: Millis,
+    pub heard_at: Moment,
+    /// Its clock is at least this far on, going by its health reports.
+    pub clock: Now,
     pub health: NodeHealth,
     pub containers_utilization: Utilization,
     pub node_utilization: Utilization,
@@ -51,13 +54,14 @@ pub struct Node {
 }
 
 impl Node {
-    fn new(record: NodeRecord, serial: u32, now: Millis) -> Self {
+    fn new(record: NodeRecord, serial: u32, now: Now) -> Self {
         Self {
             record,
             serial,
             last_reply: None,
-            heard_at: now,
-            health: NodeHealth { healthy: true, report: String::new(), checked_at: now },
+            heard_at: now.moment,
+            clock: now,
+            health: NodeHealth { healthy: true, report: String::new(), checked_at: now.wall },
             containers_utilization: Utilization::default(),
             node_utilization: Utilization::default(),
             containers: BTreeSet::new(),
@@ -225,7 +229,7 @@ impl Cluster {
             self.add_node(record.clone());
         }
         self.change_node(id, |node| {
-            (node.record, node.heard_at, node.orders) = (record, now, Orders::default());
+            (node.record, node.heard_at, node.orders) = (record, now.moment, Orders::default());
             node.last_reply = Some(HeartbeatReply::default());
             node.health = request
                 .status
@@ -233,8 +237,9 @@ impl Cluster {
                 .map_or(NodeHealth { healthy: true, ..NodeHealth::default() }, |status| {
                     bounded(&status.health)
                 });
+            node.clock = Now { wall: node.health.checked_at, ..now };
         });
-        self.timers.set(Timer::Node(id.clone()), now + self.policy.node_expiry);
+        self.timers.set(Timer::Node(id.clone()), now.moment + self.policy.node_expiry);
         self.take_inventory(request);
         NodeRegistration {
             container_key: Some(self.record.keys.container.current.clone()),
@@ -258,16 +263,16 @@ impl Cluster {
 
     pub(super) fn on_node_timer(&mut self, id: &NodeId) {
         let Some(node) = self.nodes.get(id) else { return };
-        let deadline = node.heard_at + self.policy.node_expiry;
+        let deadline = node.heard_at.max(self.held_up_until) + self.policy.node_expiry;
         if node.record.gone.is_some() {
             self.nodes.swap_remove(id);
             self.scheduler.remove_node(id);
             self.timers.cancel(&Timer::Drain(id.clone()));
             self.write(Write::Node(id.clone(), None));
-        } else if deadline > self.now {
+        } else if deadline > self.now.moment {
             self.timers.set(Timer::Node(id.clone()), deadline);
         } else {
-            let seconds = self.policy.node_expiry as f64 / 1000.0;
+            let seconds = self.policy.node_expiry.as_secs_f64();
             // Spark and MapReduce users know the first sentence from Hadoop.
             let reason =
                 format!("Container released on a *lost* node. {id} was silent for {seconds} s.");
@@ -292,6 +297,6 @@ impl Cluster {
     }
 
     pub(super) fn remember_gone_node(&mut self, id: &NodeId) {
-        self.timers.set(Timer::Node(id.clone()), self.now + REMEMBERED_FOR);
+        self.timers.set(Timer::Node(id.clone()), self.now.moment + REMEMBERED_FOR);
     }
 }

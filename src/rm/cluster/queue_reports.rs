@@ -11,6 +11,7 @@ use crate::scheduler::{QueueIndex, ROOT};
 use keddah_model::{
     ClusterOverview, NodeCounts, NodeReport, NodeState, QueueDetail, QueueInfo, QueueQuery,
     QueueRight, QueueRights, QueueRules, QueueState, QueueStatistics, Resource, Utilization,
+    whole_millis,
 };
 
 impl Cluster {
@@ -93,8 +94,8 @@ impl Cluster {
             max_running_applications: settings.max_running.map(|most| most as u64),
             max_allocation: self.maximum_allocation(Some(queue)),
             default_priority: settings.default_priority,
-            default_lifetime: settings.default_lifetime,
-            max_lifetime: settings.max_lifetime,
+            default_lifetime: settings.default_lifetime.map(whole_millis),
+            max_lifetime: settings.max_lifetime.map(whole_millis),
         }
     }
 

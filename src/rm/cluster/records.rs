@@ -1,8 +1,8 @@
 //! What outlives a restart. A change to these types is a change of the state's format.
 
 use std::collections::BTreeMap;
-use std::num::NonZero;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -10,8 +10,8 @@ use crate::scheduler::Label;
 use crate::signing::SigningKeys;
 use keddah_model::{
     ApplicationId, ApplicationState, AttemptId, AttemptState, ContainerId, ContainerUsage,
-    ExitCode, FinalStatus, LaunchContext, LaunchSummary, LogAggregationStatus, Millis, NodeId,
-    NodeState, Preemptions, Resource, Submission, TimelineEvent, Token,
+    ExitCode, FinalStatus, LaunchContext, LaunchSummary, LogAggregationStatus, Millis, Moment,
+    NodeId, NodeState, Preemptions, Resource, Submission, TimelineEvent, Token, whole_millis,
 };
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -32,8 +32,8 @@ pub struct Consumption {
 }
 
 impl Consumption {
-    pub fn add(&mut self, size: &Resource, held_for: Millis) {
-        let held_for = held_for.max(0) as u64;
+    pub fn add(&mut self, size: &Resource, held_for: Duration) {
+        let held_for = whole_millis(held_for) as u64;
         self.memory_mb_ms =
             self.memory_mb_ms.saturating_add(size.memory_mb.saturating_mul(held_for));
         self.vcore_ms = self.vcore_ms.saturating_add(held_for.saturating_mul(size.vcores.into()));
@@ -117,8 +117,10 @@ pub struct ContainerRecord {
     /// Whether its master has acknowledged the end, or has no use for it.
     pub delivered: bool,
     pub usage: Option<Box<ContainerUsage>>,
-    /// When its first token expires, if this run handed it out.
-    pub start_by: Option<NonZero<Millis>>,
+    /// When its first token expires, if this run handed it out, and else never.
+    pub start_by: Moment,
+    /// `created_at`, on the clock for spans.
+    pub created: Moment,
     /// The application's revision at the last change.
     pub revision: u64,
 }
@@ -152,6 +154,9 @@ pub struct UserTokenRecord {
     pub issued_by: String,
     pub issued_at: Millis,
     pub expires_at: Millis,
+    /// `expires_at`, on the clock for deadlines.
+    #[serde(skip)]
+    pub expires: Moment,
     pub token: Token,
 }
 

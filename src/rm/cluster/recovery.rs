@@ -2,12 +2,12 @@
 
 use super::Cluster;
 use super::application::Application;
-use super::records::{ClusterRecord, ContainerRecord, Saved};
+use super::records::{ClusterRecord, ContainerRecord, Saved, UserTokenRecord};
 use super::timers::Timer;
 use crate::scheduler::{QueueTree, Scheduler};
 use crate::settings::Policy;
 use crate::signing::SigningKeys;
-use keddah_model::{ApplicationId, ApplicationState, AttemptState, Decommission, Millis};
+use keddah_model::{ApplicationId, ApplicationState, AttemptState, Decommission, Millis, Now};
 
 impl Cluster {
     /// Fails if `tree` has no place for an unfinished application. The first step returns the
@@ -16,23 +16,26 @@ impl Cluster {
         policy: Policy,
         tree: QueueTree,
         mut saved: Saved,
-        now: Millis,
+        now: Now,
     ) -> Result<Self, String> {
         let record = match saved.cluster.take() {
             Some(earlier) => ClusterRecord {
                 epoch: earlier.epoch + 1,
-                started_at: now.max(earlier.started_at + 1),
+                started_at: now.wall.max(earlier.started_at + 1),
                 ..earlier
             },
             None => ClusterRecord {
                 epoch: 0,
-                started_at: now,
-                keys: SigningKeys::new(now),
+                started_at: now.wall,
+                keys: SigningKeys::new(now.wall),
                 tokens_issued: 0,
             },
         };
         let mut cluster = Self {
             now,
+            token_clock: now,
+            held_up_until: now.moment,
+            keys_advanced: now.moment_of(record.keys.advanced_at).min(now.moment),
             scheduler: Scheduler::new(tree, policy.reservation_patience, record.epoch),
             policy,
             record,
@@ -56,17 +59,19 @@ impl Cluster {
     }
 
     fn restore(&mut self, mut saved: Saved) -> Result<(), String> {
-        self.user_tokens =
-            saved.user_tokens.into_values().map(|it| (it.token.identifier.clone(), it)).collect();
+        for token in saved.user_tokens.into_values() {
+            let token = UserTokenRecord { expires: self.now.moment_of(token.expires_at), ..token };
+            self.user_tokens.insert(token.token.identifier.clone(), token);
+        }
         for (id, record) in saved.nodes {
             if let Some(drain) = record.drain {
-                self.timers.set(Timer::Drain(id.clone()), drain.deadline);
+                self.timers.set(Timer::Drain(id.clone()), self.now.moment_of(drain.deadline));
             }
             match record.gone {
                 Some(_) => self.remember_gone_node(&id),
-                None => {
-                    self.timers.set(Timer::Node(id.clone()), self.now + self.policy.node_expiry)
-                }
+                None => self
+                    .timers
+                    .set(Timer::Node(id.clone()), self.now.moment + self.policy.node_expiry),
             }
             self.add_node(record);
             self.change_node(&id, |_| ());
@@ -115,7 +120,7 @@ impl Cluster {
                 self.scheduler.admit(id);
             }
             application
-                .note(self.now, "Recovered after a restart of the ResourceManager".to_owned());
+                .note(self.now.wall, "Recovered after a restart of the ResourceManager".to_owned());
             self.resume_attempt(id, None);
         }
         self.trim_history();
@@ -123,7 +128,8 @@ impl Cluster {
         Ok(())
     }
 
-    fn restore_container(&mut self, container: ContainerRecord) {
+    fn restore_container(&mut self, mut container: ContainerRecord) {
+        container.created = self.now.moment_of(container.created_at).min(self.now.moment);
         let id = container.id;
         let Some(application) = self.applications.get_mut(&id.application()) else { return };
         if container.end.is_some() {
@@ -137,7 +143,10 @@ impl Cluster {
         self.scheduler.adopt(id, &container.node, container.resource.clone(), container.is_master);
         if let Some(stop) = &container.stop {
             self.scheduler.disown(&id);
-            self.timers.set(Timer::Grace(id), stop.at);
+            // The wall clock may have gone back since it was stored.
+            let latest =
+                self.now.moment + self.policy.preemption.map(|it| it.grace).unwrap_or_default();
+            self.timers.set(Timer::Grace(id), self.now.moment_of(stop.at).min(latest));
         }
         self.track(container);
     }

@@ -1,6 +1,7 @@
 //! Applications, attempts and containers, as clients see them.
 
 use std::hash::{DefaultHasher, Hash, Hasher};
+use std::time::Duration;
 
 use super::Cluster;
 use super::application::Application;
@@ -10,11 +11,11 @@ use crate::amount::Amount;
 use keddah_model::{
     ApplicationDetail, ApplicationFilter, ApplicationId, ApplicationReport, ApplicationState,
     ApplicationUsage, AttemptId, AttemptReport, ContainerDetail, ContainerId, ContainerReport,
-    ContainerState, ExitCode, FilterScope, LogAggregationStatus, Millis, NodeId, Resource, Watch,
+    ContainerState, ExitCode, FilterScope, LogAggregationStatus, NodeId, Resource, Watch,
 };
 use keddah_wire::{ErrorClass, RpcResult, tokens};
 
-const LOG_TOKEN_LIFETIME: Millis = 3600 * 1000;
+const LOG_TOKEN_LIFETIME: Duration = Duration::from_hours(1);
 /// A version is the epoch, then the application's revision, then a digest of why it waits.
 const REVISION_BITS: u32 = 36;
 const DIGEST_BITS: u32 = 16;
@@ -66,7 +67,7 @@ impl Cluster {
             application.logs.values().any(|status| wanted.contains(status))
         };
         let is_overdue = application.is_final()
-            && self.now - application.record.finished_at > self.policy.log_status_timeout;
+            && self.now.moment - application.finished > self.policy.log_status_timeout;
         match application.record.log_outcome {
             Some(outcome) => outcome,
             None if application.logs.is_empty() && !self.policy.aggregates_logs => Disabled,
@@ -81,7 +82,7 @@ impl Cluster {
         let (id, record) = (application.id(), &application.record);
         let mut consumed = record.consumed;
         for container in application.live.iter().map(|id| &application.containers[id]) {
-            consumed.add(&container.resource, self.now - container.created_at);
+            consumed.add(&container.resource, self.now.moment - container.created);
         }
         let ((containers, used), (reservations, reserved)) =
             (self.scheduler.held(id), self.scheduler.reserved(id));
@@ -330,7 +331,7 @@ impl Cluster {
             log_token: Some(tokens::log_token(
                 &self.record.keys.node.current,
                 id,
-                self.now + LOG_TOKEN_LIFETIME,
+                self.token_clock.wall_of(self.now.moment + LOG_TOKEN_LIFETIME),
             )),
         })
     }

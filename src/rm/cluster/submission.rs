@@ -1,5 +1,7 @@
 //! What clients do to applications: submit, kill, and change them.
 
+use std::time::Duration;
+
 use super::Cluster;
 use super::application::{Application, abridge};
 use super::records::{ApplicationRecord, LaunchRecord, Write};
@@ -124,7 +126,7 @@ impl Cluster {
         submission.queue = settings.path.clone();
         let priority = submission.priority.unwrap_or(settings.default_priority);
         let asked_lifetime = submission.lifetime_seconds.filter(|seconds| *seconds > 0);
-        let asked_lifetime = asked_lifetime.map(|seconds| seconds.saturating_mul(1000));
+        let asked_lifetime = asked_lifetime.map(|seconds| Duration::from_secs(seconds as u64));
         let lifetime = asked_lifetime
             .or(settings.default_lifetime)
             .into_iter()
@@ -144,10 +146,10 @@ impl Cluster {
             state: ApplicationState::Accepted,
             final_status: FinalStatus::Undefined,
             diagnostics: String::new(),
-            submitted_at: self.now,
+            submitted_at: self.now.wall,
             launched_at: 0,
             finished_at: 0,
-            expires_at: lifetime.map(|lifetime| self.now.saturating_add(lifetime)),
+            expires_at: lifetime.map(|lifetime| (self.now + lifetime).wall),
             attempts: Vec::new(),
             failures: Vec::new(),
             timeline: Vec::new(),
@@ -163,8 +165,10 @@ impl Cluster {
         ));
         let mut application =
             Application::new(record, Some(context), self.new_application_serial(), self.now);
-        application
-            .note(self.now, format!("Submitted by {} and accepted into queue {path}", who.name));
+        application.note(
+            self.now.wall,
+            format!("Submitted by {} and accepted into queue {path}", who.name),
+        );
         self.enter(application, queue);
         self.counters.submitted += 1;
         self.begin_attempt(id, None);
@@ -176,7 +180,7 @@ impl Cluster {
         let (id, record) = (application.id(), &application.record);
         self.scheduler.add_application(id, &record.user, queue, record.priority);
         if let Some(expires_at) = record.expires_at {
-            self.timers.set(Timer::Lifetime(id), expires_at);
+            self.timers.set(Timer::Lifetime(id), self.now.moment_of(expires_at));
         }
         self.context_bytes += application.context.as_ref().map_or(0, weight);
         self.applications.insert(id, application);
@@ -301,10 +305,15 @@ impl Cluster {
         Ok(())
     }
 
+    /// Ends an application whose submission could not be stored, before anything of it is launched.
+    pub fn withdraw(&mut self, id: ApplicationId, trouble: &str) {
+        let diagnostics = format!("Application {id} was refused: the ResourceManager {trouble}");
+        self.abort(id, ApplicationState::Failed, diagnostics);
+    }
+
     pub(super) fn on_lifetime_over(&mut self, id: ApplicationId) {
         let Some(application) = self.applications.get(&id) else { return };
-        let record = &application.record;
-        let seconds = (record.expires_at.unwrap_or(self.now) - record.submitted_at) / 1000;
+        let seconds = (self.now.moment - application.submitted).as_secs();
         let mut diagnostics =
             format!("Application {id} was killed because it exceeded its lifetime of {seconds} s.");
         diagnostics.extend(self.scheduler.explain(id).map(|waiting| format!("\n{waiting}")));
@@ -328,7 +337,7 @@ impl Cluster {
     ) {
         if let Some(application) = self.applications.get_mut(&id) {
             change(&mut application.record);
-            application.note(self.now, note);
+            application.note(self.now.wall, note);
         }
         self.save_application(id);
     }
@@ -375,17 +384,15 @@ impl Cluster {
         asked: Millis,
     ) -> RpcResult<Millis> {
         let longest = self.scheduler.tree()[self.changeable(who, id)?].max_lifetime;
-        let latest = self
-            .application(id)?
-            .record
-            .submitted_at
-            .saturating_add(longest.unwrap_or(Millis::MAX));
-        if asked <= self.now {
+        let latest = self.application(id)?.submitted + longest.unwrap_or(Duration::MAX);
+        let asked = self.now.moment_of(asked);
+        if asked <= self.now.moment {
             return Err(ErrorClass::Yarn
                 .with("the new end of the lifetime is in the past; kill the application instead"));
         }
-        let expires_at = asked.min(latest);
-        self.timers.set(Timer::Lifetime(id), expires_at);
+        let end = asked.min(latest);
+        let expires_at = self.now.wall_of(end);
+        self.timers.set(Timer::Lifetime(id), end);
         self.amend(id, format!("Lifetime changed by {}", who.name), |record| {
             record.expires_at = Some(expires_at)
         });

@@ -1,6 +1,6 @@
 use std::collections::{BTreeMap, BTreeSet};
 
-use keddah_model::{ApplicationId, ContainerId, Millis, NodeId};
+use keddah_model::{ApplicationId, ContainerId, Moment, NodeId};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Timer {
@@ -19,18 +19,18 @@ pub enum Timer {
 
 #[derive(Default)]
 pub struct Timers {
-    by_time: BTreeSet<(Millis, Timer)>,
-    by_timer: BTreeMap<Timer, Millis>,
+    by_time: BTreeSet<(Moment, Timer)>,
+    by_timer: BTreeMap<Timer, Moment>,
 }
 
 impl Timers {
-    pub fn set(&mut self, timer: Timer, at: Millis) {
+    pub fn set(&mut self, timer: Timer, at: Moment) {
         self.cancel(&timer);
         self.by_timer.insert(timer.clone(), at);
         self.by_time.insert((at, timer));
     }
 
-    pub fn set_no_later(&mut self, timer: Timer, at: Millis) {
+    pub fn set_no_later(&mut self, timer: Timer, at: Moment) {
         if self.by_timer.get(&timer).is_none_or(|earlier| at < *earlier) {
             self.set(timer, at);
         }
@@ -46,11 +46,11 @@ impl Timers {
         self.by_timer.contains_key(timer)
     }
 
-    pub fn next(&self) -> Option<Millis> {
+    pub fn next(&self) -> Option<Moment> {
         self.by_time.first().map(|(at, _)| *at)
     }
 
-    pub fn take_due(&mut self, now: Millis) -> Option<Timer> {
+    pub fn take_due(&mut self, now: Moment) -> Option<Timer> {
         self.next().filter(|at| *at <= now)?;
         let (_, timer) = self.by_time.pop_first()?;
         self.by_timer.remove(&timer);

@@ -1,9 +1,11 @@
 //! Tokens with which users on other hosts prove who they are.
 
+use std::time::Duration;
+
 use super::Cluster;
 use super::records::{UserTokenRecord, Write};
 use crate::acl::Principal;
-use keddah_model::{IssuedToken, Millis, Token, UserTokenInfo};
+use keddah_model::{IssuedToken, Millis, Moment, Token, UserTokenInfo};
 use keddah_wire::{ErrorClass, RpcResult, tokens, writable};
 
 const MOST_TOKENS: usize = 100_000;
@@ -39,7 +41,7 @@ impl Cluster {
         &mut self,
         who: &Principal,
         user: &str,
-        lifetime: Option<Millis>,
+        lifetime: Option<Duration>,
     ) -> RpcResult<IssuedToken> {
         if !who.is_admin && who.name != user {
             let problem =
@@ -56,13 +58,13 @@ impl Cluster {
         }
         let longest = self.policy.token_lifetime;
         let lifetime = lifetime.unwrap_or(longest);
-        if lifetime <= 0 || lifetime > longest && !who.is_admin {
+        if lifetime.is_zero() || lifetime > longest && !who.is_admin {
             return Err(ErrorClass::Yarn.with(format!(
                 "a token may last up to {} s; only administrators can issue longer ones",
-                longest / 1000
+                longest.as_secs()
             )));
         }
-        self.remove_tokens(|token, now| token.expires_at <= now);
+        self.remove_tokens(|token, now| token.expires <= now);
         let held = self.user_tokens.values().filter(|token| token.user == user).count();
         if held >= MOST_TOKENS_PER_USER || self.user_tokens.len() >= MOST_TOKENS {
             return Err(ErrorClass::Yarn.with(format!(
@@ -70,8 +72,8 @@ impl Cluster {
             )));
         }
         self.record.tokens_issued += 1;
-        let (id, issued_at, expires_at) =
-            (self.record.tokens_issued, self.now, self.now.saturating_add(lifetime));
+        let end = self.now + lifetime;
+        let (id, issued_at, expires_at) = (self.record.tokens_issued, self.now.wall, end.wall);
         let token = Token {
             identifier: identifier(user, issued_at, expires_at, id),
             password: tokens::random_bytes::<32>().to_vec(),
@@ -84,6 +86,7 @@ impl Cluster {
             issued_by: who.name.clone(),
             issued_at,
             expires_at,
+            expires: end.moment,
             token: token.clone(),
         };
         let info = record.info();
@@ -93,8 +96,9 @@ impl Cluster {
         Ok(IssuedToken { info, token })
     }
 
-    fn remove_tokens(&mut self, is_removed: impl Fn(&UserTokenRecord, Millis) -> bool) -> usize {
-        let removed = self.user_tokens.extract_if(.., |_, token| is_removed(token, self.now));
+    fn remove_tokens(&mut self, is_removed: impl Fn(&UserTokenRecord, Moment) -> bool) -> usize {
+        let removed =
+            self.user_tokens.extract_if(.., |_, token| is_removed(token, self.now.moment));
         let writes: Vec<Write> =
             removed.map(|(_, token)| Write::UserToken(token.id, None)).collect();
         let count = writes.len();
@@ -116,7 +120,7 @@ impl Cluster {
 
     /// The valid tokens that `who` may revoke.
     pub fn list_tokens(&self, who: &Principal) -> Vec<UserTokenInfo> {
-        let valid = self.user_tokens.values().filter(|token| token.expires_at > self.now);
+        let valid = self.user_tokens.values().filter(|token| token.expires > self.now.moment);
         let mut own: Vec<_> = valid
             .filter(|token| who.is_admin || token.user == who.name)
             .map(UserTokenRecord::info)
@@ -126,14 +130,14 @@ impl Cluster {
     }
 
     /// The user and the password of a token that is valid at `now`.
-    pub fn token_holder(&self, identifier: &[u8], now: Millis) -> RpcResult<(&str, &[u8])> {
+    pub fn token_holder(&self, identifier: &[u8], now: Moment) -> RpcResult<(&str, &[u8])> {
         let invalid = |problem| {
             ErrorClass::InvalidToken
                 .with(format!("the token {problem}; get a new one with `keddah token issue`"))
         };
         match self.user_tokens.get(identifier) {
             None => Err(invalid("was revoked, has expired or is not from this ResourceManager")),
-            Some(token) if token.expires_at <= now => Err(invalid("has expired")),
+            Some(token) if token.expires <= now => Err(invalid("has expired")),
             Some(token) => Ok((&token.user, &token.token.password)),
         }
     }

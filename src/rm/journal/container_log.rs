@@ -11,7 +11,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::cluster::records::{ContainerRecord, Ending, Phase};
 use keddah_model::{
-    ApplicationId, AttemptId, ContainerId, ContainerUsage, ExitCode, Millis, NodeId, Resource,
+    ApplicationId, AttemptId, ContainerId, ContainerUsage, ExitCode, Millis, Moment, NodeId,
+    Resource,
 };
 
 /// The cluster's timestamp, the application, the attempt and the container.
@@ -95,7 +96,8 @@ impl<'a> Entry<'a> {
             end: end.map(Ending::from),
             delivered,
             usage: usage.map(|usage| Box::new(usage.into_owned())),
-            start_by: None,
+            start_by: Moment::NEVER,
+            created: Moment::default(),
             revision: 0,
         };
         containers.insert(id, record);

@@ -4,6 +4,7 @@ mod container_log;
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fs::File;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::time::{Duration, Instant};
@@ -12,17 +13,20 @@ use anyhow::Context;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio::sync::watch;
+use tokio_util::sync::CancellationToken;
 
 use super::cluster::records::*;
 
 use container_log::Entry;
-use keddah_store::{Change, Durability, Store, StoreError};
+use keddah_model::Moment;
+use keddah_store::{Change, Durability, Store, StoreError, make_private_directory};
 
 const FORMAT: u32 = 2;
 const RETRY_TIME: Duration = Duration::from_secs(1);
 /// A flush costs as much CPU as a dozen heartbeats, so after a burst they keep this far apart.
 const FLUSH_SPACING: Duration = Duration::from_millis(4);
 const FLUSHES_IN_A_BURST: u32 = 50;
+const LONG_WRITE: Duration = Duration::from_millis(100);
 
 const CLUSTER: &str = "cluster";
 const APPLICATION: &str = "application";
@@ -36,12 +40,18 @@ pub struct Progress {
     pub stored: u64,
     /// Why the next is not.
     pub failure: Option<String>,
+    /// When the next was first tried. Nobody is woken for this.
+    pub writing_since: Option<Moment>,
+    /// The latest write that took long, with its failed tries.
+    pub long_write: Range<Moment>,
 }
 
 pub struct Journal {
     batches: Sender<Vec<Item>>,
-    appended: u64,
+    pub appended: u64,
     pub progress: watch::Receiver<Progress>,
+    /// Cancelled as the thread ends, however it does.
+    pub ended: CancellationToken,
 }
 
 /// What crosses to the journal's thread.
@@ -102,7 +112,7 @@ impl Journal {
     /// Holds the directory against other ResourceManagers for as long as it lives.
     pub fn open(directory: &Path) -> anyhow::Result<(Self, Saved)> {
         let name = directory.display();
-        let lock = super::make_private_directory(directory).and_then(|()| File::open(directory));
+        let lock = make_private_directory(directory).and_then(|()| File::open(directory));
         let lock = lock.with_context(|| format!("cannot use the state directory {name}"))?;
         lock.try_lock().with_context(|| {
             format!("another ResourceManager is using the state directory {name}")
@@ -111,11 +121,13 @@ impl Journal {
         let (saved, next_page) = load(&store)?;
         let (batches, received) = channel();
         let (report, progress) = watch::channel(Progress::default());
+        let ended = CancellationToken::new();
+        let running = ended.clone().drop_guard();
         std::thread::Builder::new().name("journal".into()).spawn(move || {
             write_all(&store, Pending::new(next_page), &received, &report);
-            drop((store, lock));
+            drop((store, lock, running));
         })?;
-        Ok((Self { batches, appended: 0, progress }, saved))
+        Ok((Self { batches, appended: 0, progress, ended }, saved))
     }
 
     /// Returns the number that [`Progress::stored`] reaches once all so far is safe.
@@ -227,8 +239,21 @@ fn write_all(
             batch.into_iter().for_each(|item| pending.take(item));
             received += 1;
         }
+        report.send_if_modified(|progress| {
+            progress.writing_since.get_or_insert_with(Moment::now);
+            false
+        });
         match pending.flush(store) {
-            Ok(()) => _ = report.send_replace(Progress { stored: received, failure: None }),
+            Ok(()) => report.send_modify(|progress| {
+                let (began, now) = (progress.writing_since.take(), Moment::now());
+                if let Some(began) = began.filter(|began| now - *began >= LONG_WRITE) {
+                    progress.long_write = began..now;
+                }
+                progress.stored = received;
+                if progress.failure.take().is_some() {
+                    tracing::info!("the state can be written again");
+                }
+            }),
             Err(error) => report.send_modify(|progress| {
                 if progress.failure.replace(error.to_string()).is_none() {
                     tracing::error!("{error}; nothing starts or ends until it can be written");

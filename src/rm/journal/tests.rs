@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use keddah_model::{ContainerUsage, ExitCode, Resource};
+use keddah_model::{ContainerUsage, ExitCode, Moment, Resource};
 
 use super::*;
 
@@ -37,7 +37,8 @@ fn record(sequence: u32) -> ContainerRecord {
         end: Some(ending(12, 13, "a \"quoted\",\n] text")),
         delivered: false,
         usage: Some(Box::new(usage)),
-        start_by: None,
+        start_by: Moment::NEVER,
+        created: Moment::default(),
         revision: 0,
     }
 }

@@ -11,7 +11,7 @@ use super::partition::{Partition, Rank};
 use super::queues::{Order, QueueIndex, ROOT};
 use super::reservation::Hold;
 use crate::amount::Amount;
-use keddah_model::{ApplicationId, ContainerId, Millis, NodeId, Resource};
+use keddah_model::{ApplicationId, ContainerId, Moment, NodeId, Resource};
 
 /// A new container, or for [`Purpose::Growth`] more for an old one.
 #[derive(Debug)]
@@ -43,7 +43,7 @@ enum Round {
 
 struct Pass<'a> {
     label: &'a str,
-    now: Millis,
+    now: Moment,
     round: Round,
     queues: Vec<Progress>,
 }
@@ -56,7 +56,7 @@ enum Verdict {
 
 impl Scheduler {
     /// Grants all that can be granted now.
-    pub fn schedule(&mut self, now: Millis) -> Vec<Grant> {
+    pub fn schedule(&mut self, now: Moment) -> Vec<Grant> {
         let mut grants = Vec::new();
         self.refresh_entitlements();
         self.keep_promises(now, &mut grants);
@@ -79,7 +79,7 @@ impl Scheduler {
     }
 
     /// When [`Self::schedule`] has work to do even if nothing else happens.
-    pub fn next_deadline(&self) -> Option<Millis> {
+    pub fn next_deadline(&self) -> Option<Moment> {
         let reservations = self.partitions.values().flat_map(|part| part.reservations.values());
         let promises = self.promises.iter().map(|promise| promise.deadline);
         reservations.map(|held| held.deadline).chain(promises).min()
@@ -98,7 +98,7 @@ impl Scheduler {
         stale_ranks.iter().for_each(|(id, label)| self.rerank(*id, label));
     }
 
-    fn fill(&mut self, label: &str, now: Millis, round: Round, grants: &mut Vec<Grant>) {
+    fn fill(&mut self, label: &str, now: Moment, round: Round, grants: &mut Vec<Grant>) {
         if !self.may_have_room(&self.partitions[label]) {
             return;
         }

@@ -1,12 +1,13 @@
 //! What an application wants, and where it will take it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use super::Label;
 use super::nodes::{Node, NodeKey};
 use super::partition::Rank;
 use super::queues::QueueIndex;
-use keddah_model::{AttemptId, ContainerId, Millis, Resource};
+use keddah_model::{AttemptId, ContainerId, Moment, Resource};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Purpose {
@@ -45,7 +46,7 @@ pub struct Ask {
     pub racks: BTreeMap<String, (u32, bool)>,
     pub pinned: Option<NodeKey>,
     /// Not before this is it worth looking for a node to reserve.
-    pub next_search: Millis,
+    pub next_search: Moment,
 }
 
 impl Ask {
@@ -125,7 +126,7 @@ pub struct Applicant {
     /// Nodes where its master failed or its reservation lapsed, to be used only for want of others.
     pub shunned: Vec<NodeKey>,
     /// How long its next reservation may go without progress, once one has lapsed.
-    pub patience: Option<Millis>,
+    pub patience: Option<Duration>,
     pub containers: BTreeSet<ContainerId>,
 }
 

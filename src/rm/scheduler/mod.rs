@@ -16,6 +16,7 @@ mod shares;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
+use std::time::Duration;
 
 pub use allocation::Grant;
 pub use asks::{AskKey, Purpose, Row};
@@ -25,7 +26,7 @@ pub use shares::capped_by;
 
 use crate::amount::Amount;
 use asks::Applicant;
-use keddah_model::{ApplicationId, ContainerId, Millis, NodeId, Resource};
+use keddah_model::{ApplicationId, ContainerId, Moment, NodeId, Resource};
 use nodes::{Node, NodeKey};
 use partition::{Partition, QueueLoad};
 use placements::Placement;
@@ -47,7 +48,7 @@ pub struct Census {
 pub struct Scheduler {
     tree: QueueTree,
     /// How long a first reservation may go without progress.
-    patience: Millis,
+    patience: Duration,
     /// Part of container ids, which keeps them unique across restarts.
     epoch: i64,
     serial: u64,
@@ -59,7 +60,7 @@ pub struct Scheduler {
     applicants: BTreeMap<ApplicationId, Applicant>,
     placements: HashMap<ContainerId, Placement>,
     /// Containers that preemption wants, and since when.
-    warned: BTreeMap<ContainerId, Millis>,
+    warned: BTreeMap<ContainerId, Moment>,
     promises: Vec<Promise>,
 }
 
@@ -75,7 +76,7 @@ fn partition_in<'a>(
 }
 
 impl Scheduler {
-    pub fn new(tree: QueueTree, patience: Millis, epoch: i64) -> Self {
+    pub fn new(tree: QueueTree, patience: Duration, epoch: i64) -> Self {
         Self {
             census: vec![Census::default(); tree.queues.len()],
             tree,
@@ -107,7 +108,7 @@ impl Scheduler {
     }
 
     /// Takes a new tree, unless it has no place for an application that is here.
-    pub fn reconfigure(&mut self, tree: QueueTree, patience: Millis) -> Result<(), String> {
+    pub fn reconfigure(&mut self, tree: QueueTree, patience: Duration) -> Result<(), String> {
         let mut moves = Vec::new();
         for (id, applicant) in &self.applicants {
             let path = &self.tree[applicant.queue].path;

@@ -5,6 +5,7 @@
 
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::time::Duration;
 
 use super::Scheduler;
 use super::allocation::Grant;
@@ -14,7 +15,7 @@ use super::partition::Partition;
 use super::placements::Placement;
 use super::queues::{QueueIndex, ROOT};
 use crate::amount::Amount;
-use keddah_model::{ApplicationId, ContainerId, Millis, Resource};
+use keddah_model::{ApplicationId, ContainerId, Moment, Resource};
 
 /// For each queue, in one round.
 const MOST_EVICTIONS: usize = 128;
@@ -27,7 +28,7 @@ pub struct Promise {
     pub queue: QueueIndex,
     pub key: AskKey,
     pub node: NodeKey,
-    pub deadline: Millis,
+    pub deadline: Moment,
 }
 
 #[derive(Clone, Copy)]
@@ -186,7 +187,7 @@ impl<'a> Plan<'a> {
         &mut self,
         label: &str,
         leaf: QueueIndex,
-        deadline: Millis,
+        deadline: Moment,
     ) -> Vec<(Promise, Vec<ContainerId>)> {
         let (scheduler, load) = (self.scheduler, &self.partition.queues[leaf]);
         let (mut evictions, mut failures, mut starter) = (Vec::new(), 0, None);
@@ -250,9 +251,9 @@ impl Scheduler {
     /// the queue that needs its room. That room is promised until `deadline`.
     pub fn preempt(
         &mut self,
-        now: Millis,
-        notice: Millis,
-        deadline: Millis,
+        now: Moment,
+        notice: Duration,
+        deadline: Moment,
     ) -> Vec<(ContainerId, QueueIndex)> {
         self.refresh_entitlements();
         let mut evictions = Vec::new();
@@ -297,7 +298,7 @@ impl Scheduler {
         }
     }
 
-    pub(super) fn keep_promises(&mut self, now: Millis, grants: &mut Vec<Grant>) {
+    pub(super) fn keep_promises(&mut self, now: Moment, grants: &mut Vec<Grant>) {
         for promise in std::mem::take(&mut self.promises) {
             let node = &self.nodes[&promise.node];
             let fits = self.tree.calculator.fits(&promise.key.size, &node.free());

@@ -1,11 +1,12 @@
 //! The queue tree as configured.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use crate::acl::Principal;
 use crate::amount::Calculator;
 use keddah_config::kinds::AccessList;
-use keddah_model::{Millis, Resource};
+use keddah_model::Resource;
 
 pub type QueueIndex = usize;
 pub const ROOT: QueueIndex = 0;
@@ -62,8 +63,8 @@ pub struct Queue {
     /// Zero in a dimension says nothing about it.
     pub max_allocation: Resource,
     pub default_priority: i32,
-    pub default_lifetime: Option<Millis>,
-    pub max_lifetime: Option<Millis>,
+    pub default_lifetime: Option<Duration>,
+    pub max_lifetime: Option<Duration>,
 }
 
 impl Queue {

@@ -5,6 +5,8 @@
 //! themselves be waiting for room, so a reservation that makes no progress lapses, whatever fits is
 //! let in, and the next one is twice as patient.
 
+use std::time::Duration;
+
 use super::asks::{AskKey, Purpose};
 use super::nodes::NodeKey;
 use super::partition::Partition;
@@ -12,12 +14,12 @@ use super::placements::Placement;
 use super::queues::QueueIndex;
 use super::{Label, Scheduler};
 use crate::amount::Amount;
-use keddah_model::{ApplicationId, Millis, Resource};
+use keddah_model::{ApplicationId, Moment, Resource};
 
 /// One reservation takes at most a tenth of the nodes, and at most this many.
 const MOST_NODES: usize = 32;
 /// A search that finds no node to reserve has looked at all of them, so it is not repeated at once.
-const SEARCH_PAUSE: Millis = 1000;
+const SEARCH_PAUSE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Hold {
@@ -32,8 +34,8 @@ pub struct Reservation {
     pub key: AskKey,
     pub nodes: Vec<NodeKey>,
     pub serial: u64,
-    pub deadline: Millis,
-    patience: Millis,
+    pub deadline: Moment,
+    patience: Duration,
     progressed: bool,
     /// Whether it may take further nodes.
     growing: bool,
@@ -53,7 +55,7 @@ impl Scheduler {
         key: &AskKey,
         label: &str,
         needs_node: bool,
-        now: Millis,
+        now: Moment,
     ) {
         let (applicant, partition) = (&self.applicants[&id], &self.partitions[label]);
         let (leaf, ask) = (applicant.queue, &applicant.asks[key]);
@@ -80,7 +82,7 @@ impl Scheduler {
             key: key.clone(),
             nodes: Vec::new(),
             serial,
-            deadline: now.saturating_add(patience),
+            deadline: now + patience,
             patience,
             progressed: false,
             growing: true,
@@ -210,12 +212,12 @@ impl Scheduler {
     }
 
     /// Returns the labels in which a reservation lapsed.
-    pub(super) fn lapse_reservations(&mut self, now: Millis) -> Vec<Label> {
+    pub(super) fn lapse_reservations(&mut self, now: Moment) -> Vec<Label> {
         let mut lapsed = Vec::new();
         for (label, partition) in &mut self.partitions {
             for (leaf, held) in &mut partition.reservations {
                 if std::mem::take(&mut held.progressed) {
-                    held.deadline = now.saturating_add(held.patience);
+                    held.deadline = now + held.patience;
                 } else if held.deadline <= now {
                     lapsed.push((label.clone(), *leaf));
                 }

@@ -1,16 +1,22 @@
 //! Reloading, and users' tokens.
 
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
+use std::time::Duration;
 
 use serde_json::json;
 
 use super::{Manager, Surroundings};
 use crate::access::Access;
 use crate::acl::Principal;
+use crate::cluster::Cluster;
+use crate::driver::Outcome;
 use crate::hosts::{HostLists, Topology};
+use crate::scheduler::QueueTree;
 use crate::settings::{Policy, load_queues};
 use keddah_config::{Config, ConfigError, Origin};
-use keddah_model::{Decommission, IssuedToken, NodeId, RefreshNodes, TokenRequest, UserTokenInfo};
+use keddah_model::{
+    Decommission, IssuedToken, Millis, NodeId, RefreshNodes, TokenRequest, UserTokenInfo,
+};
 use keddah_wire::{AdminProtocol, Caller, ErrorClass, Proof, RpcError, RpcResult, TokenProtocol};
 
 pub fn require_admin(who: &Principal, action: &str) -> RpcResult<()> {
@@ -19,6 +25,11 @@ pub fn require_admin(who: &Principal, action: &str) -> RpcResult<()> {
         false => Err(ErrorClass::AccessControl
             .with(format!("user {} may not {action}; see yarn.admin.acl", who.name))),
     }
+}
+
+/// As in Hadoop, a negative time is no limit.
+pub fn drain_time(millis: Millis) -> Duration {
+    millis.try_into().map_or(Duration::MAX, Duration::from_millis)
 }
 
 fn unchanged(problem: impl std::fmt::Display) -> RpcError {
@@ -35,16 +46,41 @@ fn read_again(config: &Config) -> Result<Config, ConfigError> {
     }))
 }
 
+/// All that a configuration and the files it names say.
+pub struct Settings {
+    pub policy: Policy,
+    pub tree: QueueTree,
+    pub surroundings: Surroundings,
+}
+
+impl Settings {
+    /// Blocks.
+    pub fn load(config: Config) -> Result<Self, ConfigError> {
+        let (policy, tree) = (Policy::load(&config)?, load_queues(&config)?);
+        let (access, topology) = (Access::load(&config)?, Topology::load(&config)?);
+        Ok(Self { policy, tree, surroundings: Surroundings { config, access, topology } })
+    }
+}
+
 impl Manager {
-    /// Applies all of `config` but the host lists, which it returns; or else applies nothing.
-    pub fn reconfigure(&self, config: &Config) -> anyhow::Result<HostLists> {
-        let (policy, tree) = (Policy::load(config)?, load_queues(config)?);
-        let access = Access::load(config)?.succeeding(&self.surroundings().access);
-        let fresh = Arc::new(Surroundings {
-            config: config.clone(),
-            access,
-            topology: Topology::load(config)?,
-        });
+    /// For an administrator: loads something from the configuration's files as they are now.
+    async fn load_again<T: Send + 'static>(
+        &self,
+        caller: &Caller,
+        action: &str,
+        load: fn(Config) -> Result<T, ConfigError>,
+    ) -> RpcResult<T> {
+        require_admin(&self.who(caller).await?, action)?;
+        let present = self.surroundings();
+        let loaded = self.configuration.run(move || read_again(&present.config).and_then(load));
+        loaded.await?.map_err(unchanged)
+    }
+
+    /// Applies all of `settings` but the host lists, which it returns; or else applies nothing.
+    pub fn reconfigure(&self, settings: Settings) -> anyhow::Result<HostLists> {
+        let Settings { policy, tree, surroundings } = settings;
+        let access = surroundings.access.succeeding(&self.surroundings().access);
+        let fresh = Arc::new(Surroundings { access, ..surroundings });
         let lists = policy.hosts.clone();
         let (outcome, _) = self.driver.step(|cluster| {
             let Policy {
@@ -63,31 +99,22 @@ impl Manager {
             )
         });
         outcome.map_err(anyhow::Error::msg)?;
-        *self.surroundings.lock().unwrap_or_else(PoisonError::into_inner) = fresh;
+        *self.surroundings.lock().unwrap() = fresh;
         Ok(lists)
     }
 }
 
 impl AdminProtocol for Manager {
     async fn refresh_queues(&self, caller: &Caller, (): ()) -> RpcResult<()> {
-        let outcome = self.who(caller).await.and_then(|who| {
-            require_admin(&who, "reload the queues")?;
-            let config = read_again(&self.surroundings().config).map_err(unchanged)?;
-            self.reconfigure(&config).map(drop).map_err(unchanged)
-        });
-        self.audit.record(caller, "refresh-queues", json!({}), &outcome);
-        outcome
+        let settings = self.load_again(caller, "reload the queues", Settings::load).await;
+        let outcome = settings.and_then(|it| self.reconfigure(it).map(drop).map_err(unchanged));
+        self.record(caller, "refresh-queues", json!({}), Outcome::Settled(outcome)).await
     }
 
     async fn refresh_nodes(&self, caller: &Caller, request: RefreshNodes) -> RpcResult<()> {
-        let is_admin =
-            self.who(caller).await.and_then(|who| require_admin(&who, "reload the host lists"));
-        let lists = is_admin.and_then(|()| {
-            read_again(&self.surroundings().config)
-                .and_then(|config| HostLists::load(&config))
-                .map_err(unchanged)
-        });
-        let timeout = request.timeout_seconds.map(|seconds| i64::from(seconds) * 1000);
+        let load = |config| HostLists::load(&config);
+        let lists = self.load_again(caller, "reload the host lists", load).await;
+        let timeout = request.timeout_seconds.map(|seconds| drain_time(i64::from(seconds) * 1000));
         let details = json!({"graceful": request.decommission == Decommission::Graceful});
         self.audited(caller, "refresh-nodes", details, |cluster, _| {
             cluster.apply_host_lists(lists?, request.decommission, timeout);
@@ -111,21 +138,27 @@ impl TokenProtocol for Manager {
             .local
             .as_ref()
             .is_some_and(|local| local.uid != 0 && local.name != caller.user);
+        let lifetime =
+            request.lifetime_ms.map(|millis| Duration::from_millis(millis.max(0) as u64));
         let outcome = match self.who(caller).await {
-            Ok(_) if caller.proof != Proof::Simple || is_proxy => Err(ErrorClass::AccessControl.with(
-                "tokens are issued only to an account on the ResourceManager's host, under its own name and without a token",
-            )),
-            Ok(who) => self.driver.call(|cluster| cluster.issue_token(&who, &request.user, request.lifetime_ms)).await,
-            Err(error) => Err(error),
+            Ok(_) if caller.proof != Proof::Simple || is_proxy => {
+                let rule = "tokens are issued only to an account on the ResourceManager's host, under its own name and without a token";
+                Outcome::Settled(Err(ErrorClass::AccessControl.with(rule)))
+            }
+            Ok(who) => {
+                let issue = |it: &mut Cluster| it.issue_token(&who, &request.user, lifetime);
+                let undo = |cluster: &mut Cluster, issued: &IssuedToken, _: &str| {
+                    cluster.revoke_token(&who, issued.info.id).is_ok()
+                };
+                self.driver.change(issue, undo).await
+            }
+            Err(error) => Outcome::Settled(Err(error)),
         };
-        let id = outcome.as_ref().ok().map(|issued| issued.info.id);
-        self.audit.record(
-            caller,
-            "issue-token",
-            json!({"for": request.user, "token_id": id}),
-            &outcome,
-        );
-        outcome
+        let mut details = json!({"for": request.user, "token_id": null});
+        if let Outcome::Settled(Ok(issued)) = &outcome {
+            details["token_id"] = json!(issued.info.id);
+        }
+        self.record(caller, "issue-token", details, outcome).await
     }
 
     async fn revoke_token(&self, caller: &Caller, id: u64) -> RpcResult<()> {

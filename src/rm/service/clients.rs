@@ -1,9 +1,10 @@
 use serde_json::json;
 
-use super::admin::require_admin;
-use super::{Manager, blocking};
+use super::Manager;
+use super::admin::{drain_time, require_admin};
 use crate::acl::Principal;
 use crate::cluster::{Cluster, Topic};
+use crate::driver::Outcome;
 use crate::staging::Standing;
 use keddah_model::*;
 use keddah_wire::{Caller, ClientExtension, ClientProtocol, ErrorClass, RpcResult};
@@ -32,15 +33,23 @@ impl ClientProtocol for Manager {
             "queue": submission.queue,
             "resources": submission.master_resource.to_string(),
         });
-        let outcome = match self.who(caller).await {
-            Ok(who) => self.driver.call(|cluster| cluster.submit(&who, submission)).await,
-            Err(error) => Err(error),
+        let id = submission.id;
+        let submit = |cluster: &mut Cluster, who| {
+            let is_new = !cluster.knows(id);
+            cluster.submit(&who, submission).map(|queue| (queue, is_new))
         };
-        if let Ok(queue) = &outcome {
+        // What is only repeated may have been acknowledged before.
+        let undo = |cluster: &mut Cluster, (_, is_new): &(String, bool), trouble: &str| {
+            is_new.then(|| cluster.withdraw(id, trouble)).is_some()
+        };
+        let outcome = match self.who(caller).await {
+            Ok(who) => self.driver.change(|cluster| submit(cluster, who), undo).await,
+            Err(error) => Outcome::Settled(Err(error)),
+        };
+        if let Outcome::Settled(Ok((queue, _))) = &outcome {
             details["queue"] = json!(queue);
         }
-        self.audit.record(caller, "submit", details, &outcome);
-        outcome.map(drop)
+        self.record(caller, "submit", details, outcome).await.map(drop)
     }
 
     async fn application_report(
@@ -174,26 +183,27 @@ impl ClientExtension for Manager {
     async fn stage(&self, caller: &Caller, chunk: StageChunk) -> RpcResult<StageProgress> {
         let user = self.who(caller).await?.name;
         let (driver, staging) = (self.driver.clone(), self.staging.clone());
-        blocking(move || {
-            let standing = |id| {
-                driver.peek(|cluster| match (cluster.active_owner(id), cluster.knows(id)) {
-                    (Some(_), _) => Standing::Active,
-                    (None, true) => Standing::Over,
-                    (None, false) => Standing::Unsubmitted,
-                })
-            };
-            let id = chunk.application;
-            let is_own = |cluster: &Cluster| {
-                cluster.may_have_issued(id)
-                    && cluster.active_owner(id).is_none_or(|owner| owner == user)
-            };
-            if !driver.peek(is_own) {
-                return Err(ErrorClass::AccessControl
-                    .with(format!("{id} is not an application of user {user}")));
-            }
-            staging.stage(&user, &chunk, now_millis(), standing)
-        })
-        .await
+        self.uploads
+            .run(move || {
+                let standing = |id| {
+                    driver.peek(|cluster| match (cluster.active_owner(id), cluster.knows(id)) {
+                        (Some(_), _) => Standing::Active,
+                        (None, true) => Standing::Over,
+                        (None, false) => Standing::Unsubmitted,
+                    })
+                };
+                let id = chunk.application;
+                let is_own = |cluster: &Cluster| {
+                    cluster.may_have_issued(id)
+                        && cluster.active_owner(id).is_none_or(|owner| owner == user)
+                };
+                if !driver.peek(is_own) {
+                    return Err(ErrorClass::AccessControl
+                        .with(format!("{id} is not an application of user {user}")));
+                }
+                staging.stage(&user, &chunk, Moment::now(), standing)
+            })
+            .await?
     }
 
     async fn watch(&self, caller: &Caller, watch: Watch) -> RpcResult<ApplicationDetail> {
@@ -215,7 +225,7 @@ impl ClientExtension for Manager {
     ) -> RpcResult<()> {
         self.audited(caller, "drain", json!({"node": node}), |cluster, who| {
             require_admin(who, "drain a node")?;
-            cluster.drain(&node, timeout_ms)
+            cluster.drain(&node, timeout_ms.map(drain_time))
         })
         .await
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::Manager;
 use keddah_config::keys::rm::SECRET_FILE;
-use keddah_model::{AmTokenId, now_millis};
+use keddah_model::{AmTokenId, Moment};
 use keddah_wire::{Authenticator, ErrorClass, Peer, Proof, RpcResult, TokenBearer, tokens};
 
 /// The client, admin and web ports.
@@ -21,7 +21,7 @@ impl Authenticator for ClientGate {
 
     fn token_bearer(&self, identifier: &[u8]) -> RpcResult<TokenBearer> {
         self.0.driver.peek(|cluster| {
-            let (user, password) = cluster.token_holder(identifier, now_millis())?;
+            let (user, password) = cluster.token_holder(identifier, Moment::now())?;
             Ok(TokenBearer {
                 user: user.to_owned(),
                 proof: Proof::Token(identifier.to_vec()),

@@ -6,20 +6,23 @@ mod gates;
 mod masters;
 mod nodes;
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use tokio::sync::Semaphore;
 
+pub use admin::Settings;
 pub use gates::{ClientGate, MasterGate, NodeGate};
 
 use super::access::Access;
 use super::acl::Principal;
 use super::audit::Audit;
-use super::driver::Driver;
+use super::blocking::Lane;
+use super::cluster::Cluster;
+use super::driver::{Driver, Outcome};
 use super::hosts::Topology;
 use super::staging::Staging;
 use keddah_config::Config;
-use keddah_model::now_millis;
+use keddah_model::Moment;
 use keddah_wire::{Caller, ClusterSecret, Proof, RpcResult};
 
 /// What a reload replaces, outside the core.
@@ -32,6 +35,9 @@ pub struct Surroundings {
 pub struct Manager {
     pub driver: Arc<Driver>,
     pub staging: Arc<Staging>,
+    pub uploads: Lane,
+    pub downloads: Lane,
+    pub configuration: Lane,
     pub audit: Audit,
     /// Bounds the replies to `allocate` that wait for the journal, each full of tokens.
     pub allocations: Semaphore,
@@ -41,37 +47,46 @@ pub struct Manager {
 
 impl Manager {
     fn surroundings(&self) -> Arc<Surroundings> {
-        self.surroundings.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.surroundings.lock().unwrap().clone()
     }
 
     /// Checks a token on every call, so that a revocation also ends connections that are open.
     async fn who(&self, caller: &Caller) -> RpcResult<Principal> {
         if let Proof::Token(identifier) = &caller.proof {
-            self.driver.peek(|cluster| cluster.token_holder(identifier, now_millis()).map(drop))?;
+            self.driver
+                .peek(|cluster| cluster.token_holder(identifier, Moment::now()).map(drop))?;
         }
         self.surroundings().access.principal(caller).await
     }
 
-    /// Makes a call for a user, and enters it in the audit log whatever comes of it.
+    /// Makes a change for a user, and enters it in the audit log whatever comes of it.
     async fn audited<T>(
         &self,
         caller: &Caller,
         action: &str,
         details: serde_json::Value,
-        call: impl FnOnce(&mut super::cluster::Cluster, &Principal) -> RpcResult<T>,
+        call: impl FnOnce(&mut Cluster, &Principal) -> RpcResult<T>,
     ) -> RpcResult<T> {
         let outcome = match self.who(caller).await {
-            Ok(who) => self.driver.call(|cluster| call(cluster, &who)).await,
-            Err(error) => Err(error),
+            Ok(who) => self.driver.change(|cluster| call(cluster, &who), |_, _, _| false).await,
+            Err(error) => Outcome::Settled(Err(error)),
         };
-        self.audit.record(caller, action, details, &outcome);
-        outcome
+        self.record(caller, action, details, outcome).await
     }
-}
 
-async fn blocking<T: Send + 'static>(
-    work: impl FnOnce() -> RpcResult<T> + Send + 'static,
-) -> RpcResult<T> {
-    let outcome = tokio::task::spawn_blocking(work).await;
-    outcome.unwrap_or_else(|error| Err(keddah_wire::ErrorClass::Server.with(error.to_string())))
+    async fn record<T>(
+        &self,
+        caller: &Caller,
+        action: &str,
+        mut details: serde_json::Value,
+        outcome: Outcome<T>,
+    ) -> RpcResult<T> {
+        if matches!(outcome, Outcome::Pending(_)) {
+            details["result"] = "pending".into();
+        }
+        let result = outcome.into_result();
+        let refusal = result.as_ref().err().cloned();
+        self.audit.record(caller, action, details, refusal.as_ref()).await;
+        result
+    }
 }

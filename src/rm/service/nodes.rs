@@ -28,12 +28,10 @@ impl ResourceTracker for Manager {
         let mut reply =
             self.driver.call(|cluster| Ok(cluster.register_node(&request, location))).await?;
         self.seal(caller, [&mut reply.container_key, &mut reply.nm_key]);
-        let outcome = match reply.action {
-            NodeAction::Shutdown => Err(ErrorClass::Yarn.with(&reply.diagnostics)),
-            _ => Ok(()),
-        };
+        let refusal = (reply.action == NodeAction::Shutdown)
+            .then(|| ErrorClass::Yarn.with(&reply.diagnostics));
         let details = json!({"node": request.node, "resources": request.resource.to_string()});
-        self.audit.record(caller, "register-node", details, &outcome);
+        self.audit.record(caller, "register-node", details, refusal.as_ref()).await;
         Ok(reply)
     }
 
@@ -73,6 +71,6 @@ impl NodeExtension for Manager {
             ErrorClass::ApplicationNotFound.with(format!("{} is not running", read.application))
         })?;
         let staging = self.staging.clone();
-        super::blocking(move || staging.read(&owner, &read.digest, read.offset)).await
+        self.downloads.run(move || staging.read(&owner, &read.digest, read.offset)).await?
     }
 }

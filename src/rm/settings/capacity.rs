@@ -1,14 +1,14 @@
 //! Queues from the keys of capacity-scheduler.xml.
 
 use std::collections::BTreeSet;
+use std::time::Duration;
 
-use super::{GENEROUS_MASTER_SHARE, child_problem, millis};
+use super::{GENEROUS_MASTER_SHARE, child_problem, rounded_up};
 use crate::amount::Calculator;
 use crate::scheduler::{Mapping, Order, Queue, QueueIndex, QueueTree, Quota, ROOT, Share};
 use keddah_config::keys::rm::*;
 use keddah_config::kinds::{AccessList, Seconds};
 use keddah_config::{Config, ConfigError, Key};
-use keddah_model::Millis;
 
 const HADOOPS_MASTER_SHARE: f64 = 0.1;
 
@@ -45,11 +45,12 @@ pub fn load(config: &Config) -> Result<QueueTree, ConfigError> {
 
 fn read_queue(config: &Config, queue: &mut Queue, is_leaf: bool) -> Result<(), ConfigError> {
     let path = &queue.path.clone();
-    let lifetime =
-        |key: &Key<Option<Seconds>>, inherited: Option<Millis>| -> Result<_, ConfigError> {
-            let own = config.get_for(key, path)?.map(millis).filter(|lifetime| *lifetime > 0);
-            Ok(if config.is_set(key.name_for(path)) { own } else { inherited })
-        };
+    let lifetime = |key: &Key<Option<Seconds>>,
+                    inherited: Option<Duration>|
+     -> Result<_, ConfigError> {
+        let own = config.get_for(key, path)?.map(rounded_up).filter(|lifetime| !lifetime.is_zero());
+        Ok(if config.is_set(key.name_for(path)) { own } else { inherited })
+    };
     queue.stopped |= config.get_for(&QUEUE_STATE, path)? == QueueState::Stopped;
     queue.order = if config.get_for(&QUEUE_ORDER, path)? == Ordering::Fair {
         Order::Fair

@@ -10,7 +10,7 @@ use super::hosts::HostLists;
 use super::scheduler::{Mapping, Queue, QueueTree, ROOT};
 use keddah_config::keys::rm::*;
 use keddah_config::{Config, ConfigError, RmPort};
-use keddah_model::{Millis, Resource};
+use keddah_model::Resource;
 
 const MOST_QUEUES: usize = 10_000;
 const DEEPEST_QUEUE: usize = 32;
@@ -19,9 +19,9 @@ const GENEROUS_MASTER_SHARE: f64 = 0.5;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Preemption {
-    pub interval: Millis,
-    pub notice: Millis,
-    pub grace: Millis,
+    pub interval: Duration,
+    pub notice: Duration,
+    pub grace: Duration,
 }
 
 #[derive(Clone, Debug)]
@@ -36,26 +36,27 @@ pub struct Policy {
     pub maximum_allocation: Resource,
     pub resource_types: Vec<String>,
     pub max_priority: Option<i32>,
-    pub reservation_patience: Millis,
+    pub reservation_patience: Duration,
     pub preemption: Option<Preemption>,
     /// The default, and the most that may be asked for.
     pub max_attempts: u32,
     pub most_attempts: u32,
-    pub heartbeat_interval: Millis,
-    pub node_expiry: Millis,
-    pub master_expiry: Millis,
-    pub allocation_expiry: Millis,
-    pub drain_timeout: Option<Millis>,
+    pub heartbeat_interval: Duration,
+    pub node_expiry: Duration,
+    pub master_expiry: Duration,
+    pub allocation_expiry: Duration,
+    pub drain_timeout: Option<Duration>,
     pub drain_awaits_applications: bool,
-    pub key_interval: Millis,
-    pub token_lifetime: Millis,
+    pub key_interval: Duration,
+    pub token_lifetime: Duration,
     pub history_length: usize,
     pub aggregates_logs: bool,
-    pub log_status_timeout: Millis,
+    pub log_status_timeout: Duration,
 }
 
-fn millis(duration: Duration) -> Millis {
-    duration.as_nanos().div_ceil(1_000_000) as Millis
+/// The clock counts whole milliseconds, and a shorter span must not become none.
+fn rounded_up(span: Duration) -> Duration {
+    Duration::from_millis(span.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX))
 }
 
 impl Policy {
@@ -71,9 +72,9 @@ impl Policy {
             );
         }
         let preemption = Preemption {
-            interval: millis(config.get(&PREEMPTION_INTERVAL)?),
-            notice: millis(config.get(&PREEMPTION_NOTICE)?),
-            grace: millis(config.get(&PREEMPTION_GRACE)?),
+            interval: rounded_up(config.get(&PREEMPTION_INTERVAL)?),
+            notice: rounded_up(config.get(&PREEMPTION_NOTICE)?),
+            grace: rounded_up(config.get(&PREEMPTION_GRACE)?),
         };
         let max_attempts = config.get(&MAX_ATTEMPTS)?;
         let web_addresses = config.rm_addresses(RmPort::Web)?;
@@ -86,24 +87,24 @@ impl Policy {
             maximum_allocation: Resource::new(most_mb.unwrap_or(0), most_vcores.unwrap_or(0)),
             resource_types: config.get(&RESOURCE_TYPES)?,
             max_priority: config.get(&MAX_PRIORITY)?,
-            reservation_patience: millis(config.get(&RESERVATION_TIMEOUT)?),
+            reservation_patience: rounded_up(config.get(&RESERVATION_TIMEOUT)?),
             preemption: (config.get(&PREEMPTION)? || config.get(&FAIR_PREEMPTION)?)
                 .then_some(preemption),
             max_attempts,
             most_attempts: config.get(&GLOBAL_MAX_ATTEMPTS)?.unwrap_or(max_attempts),
-            heartbeat_interval: millis(config.get(&HEARTBEAT_INTERVAL)?),
-            node_expiry: millis(config.get(&NODE_EXPIRY)?),
-            master_expiry: millis(config.get(&MASTER_EXPIRY)?),
-            allocation_expiry: millis(config.get(&ALLOCATION_EXPIRY)?),
-            drain_timeout: config.get(&DRAIN_TIMEOUT)?.map(millis),
+            heartbeat_interval: rounded_up(config.get(&HEARTBEAT_INTERVAL)?),
+            node_expiry: rounded_up(config.get(&NODE_EXPIRY)?),
+            master_expiry: rounded_up(config.get(&MASTER_EXPIRY)?),
+            allocation_expiry: rounded_up(config.get(&ALLOCATION_EXPIRY)?),
+            drain_timeout: config.get(&DRAIN_TIMEOUT)?.map(rounded_up),
             drain_awaits_applications: config.get(&DRAIN_AWAITS_APPLICATIONS)?,
-            key_interval: millis(config.get(&KEY_INTERVAL)?).max(1000),
-            token_lifetime: millis(config.get(&TOKEN_LIFETIME)?),
+            key_interval: rounded_up(config.get(&KEY_INTERVAL)?).max(Duration::from_secs(1)),
+            token_lifetime: rounded_up(config.get(&TOKEN_LIFETIME)?),
             history_length: config.get(&HISTORY_LENGTH)?,
             aggregates_logs: config
                 .get_named::<bool>("yarn.log-aggregation-enable")?
                 .unwrap_or(false),
-            log_status_timeout: millis(config.get(&LOG_STATUS_TIMEOUT)?),
+            log_status_timeout: rounded_up(config.get(&LOG_STATUS_TIMEOUT)?),
         })
     }
 }

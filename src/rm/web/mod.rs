@@ -32,16 +32,13 @@ pub async fn serve(
     shutdown: CancellationToken,
 ) {
     let mut router = Router::new().merge(rest::routes()).merge(pages::routes());
+    let mut proxy_server = None;
     match bind_beside(&listener, proxy_port).await {
         Ok((second, proxy)) => {
             router =
                 router.route("/proxy/{*rest}", get(proxy::admit).layer(Extension(proxy.clone())));
-            tokio::spawn(keddah_http::serve(
-                proxy.routes(),
-                second,
-                host.clone(),
-                shutdown.clone(),
-            ));
+            proxy_server =
+                Some(keddah_http::serve(proxy.routes(), second, host.clone(), shutdown.clone()));
         }
         Err(error) => {
             tracing::error!("tracking URLs will not work: cannot open port {proxy_port}: {error}")
@@ -51,7 +48,14 @@ pub async fn serve(
         .route_layer(axum::middleware::from_fn_with_state(policy, access::authenticate))
         .route("/metrics", get(async move || keddah_http::metrics_response(metrics())))
         .with_state(manager);
-    keddah_http::serve(router, listener, host, shutdown).await;
+    let server = keddah_http::serve(router, listener, host, shutdown);
+    match proxy_server {
+        Some(proxy_server) => tokio::select! {
+            () = server => (),
+            () = proxy_server => (),
+        },
+        None => server.await,
+    }
 }
 
 async fn bind_beside(

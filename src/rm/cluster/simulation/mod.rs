@@ -1,7 +1,8 @@
 //! The shipped core against simulated nodes, masters and clients, on virtual time and from a seed.
 //!
-//! During a storm, messages are lost, repeated and late, and nodes, masters and the ResourceManager
-//! fail. Then it is calm, and everything must come right. `KEDDAH_SEEDS=FROM..TO` picks the seeds.
+//! During a storm, messages are lost, repeated and late, nodes, masters and the ResourceManager fail,
+//! and its wall clock is stepped. Then it is calm, and everything must come right.
+//! `KEDDAH_SEEDS=FROM..TO` picks the seeds.
 
 mod checks;
 mod master;
@@ -65,21 +66,9 @@ fn simulate(workload: Workload, seeds: Range<u64>) -> Option<Tally> {
 
 /// Guards against a simulation that passes because nothing happens in it.
 fn assert_eventful(tally: Option<Tally>) {
-    let Some(Tally {
-        completions,
-        restarts,
-        lost_containers,
-        preemptions,
-        later_attempts,
-        reservations,
-        sweeps,
-        ..
-    }) = tally
-    else {
-        return;
-    };
-    let counts =
-        [completions, restarts, lost_containers, preemptions, later_attempts, reservations, sweeps];
+    let Some(it) = tally else { return };
+    let faults = [it.restarts, it.clock_steps, it.lost_containers, it.later_attempts];
+    let counts = [faults, [it.completions, it.preemptions, it.reservations, it.sweeps]].concat();
     assert!(counts.iter().all(|count| *count >= 20), "{counts:?}");
 }
 

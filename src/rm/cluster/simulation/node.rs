@@ -74,13 +74,13 @@ impl Node {
         })
     }
 
-    fn heartbeat(&self) -> Heartbeat {
+    fn heartbeat(&self, now: Millis) -> Heartbeat {
         let key_id = self.keys.last().map_or(0, |key| key.id);
         let status = NodeStatus {
             node: self.id.clone(),
             response_id: self.response_id,
             containers: self.statuses().collect(),
-            health: NodeHealth { healthy: true, ..NodeHealth::default() },
+            health: NodeHealth { healthy: true, checked_at: now, ..NodeHealth::default() },
             keep_alive_applications: Vec::new(),
             containers_utilization: Utilization::default(),
             node_utilization: Utilization::default(),
@@ -96,7 +96,7 @@ impl Node {
         }
     }
 
-    fn registration(&self, resource: Resource, label: &str) -> RegisterNode {
+    fn registration(&self, resource: Resource, label: &str, now: Millis) -> RegisterNode {
         let recovered = |status: ContainerStatus| RecoveredContainer {
             id: status.id,
             state: status.state,
@@ -121,7 +121,7 @@ impl Node {
             labels: Some(vec![label.to_owned()]),
             physical_resource: None,
             log_reports: Vec::new(),
-            status: None,
+            status: Some(self.heartbeat(now).status),
         }
     }
 
@@ -164,14 +164,14 @@ impl World<'_> {
             world.nodes[index].connection == connection && world.is_reachable(index)
         };
         if node.registered_with.is_some() {
-            let request = node.heartbeat();
+            let request = node.heartbeat(self.now);
             let heartbeat = move |cluster: &mut Cluster| cluster.heartbeat(&request);
             self.call(is_open, heartbeat, move |world, reply| {
                 world.on_heartbeat_reply(index, call, reply)
             });
         } else {
             let host = &self.scenario.hosts[index];
-            let request = node.registration(host.capacity.clone(), host.label);
+            let request = node.registration(host.capacity.clone(), host.label, self.now);
             let location = || Location { address: String::new(), rack: "/rack".into() };
             let register = move |cluster: &mut Cluster| cluster.register_node(&request, location());
             self.call(is_open, register, move |world, reply| {

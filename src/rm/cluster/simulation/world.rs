@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::rc::Rc;
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use super::Dice;
 use super::master::Master;
@@ -13,7 +14,10 @@ use crate::cluster::records::{Saved, Write};
 use crate::cluster::{Cluster, Topic};
 use crate::settings::{Policy, Preemption};
 use keddah_config::Config;
-use keddah_model::{ApplicationId, ContainerId, LaunchContext, Millis, Resource, Submission};
+use keddah_model::{
+    ApplicationId, ContainerId, LaunchContext, Millis, Moment, Now, Resource, Submission,
+    whole_millis,
+};
 
 const BEGINNING: Millis = 1_700_000_000_000;
 const STORM: Millis = 40_000;
@@ -26,6 +30,7 @@ pub struct Tally {
     pub steps: u64,
     pub completions: u64,
     pub restarts: u64,
+    pub clock_steps: u64,
     pub sweeps: u64,
     pub lost_containers: u64,
     pub preemptions: u64,
@@ -36,7 +41,12 @@ pub struct Tally {
 type Event<'a> = Rc<dyn Fn(&mut World<'a>) + 'a>;
 
 pub struct World<'a> {
+    /// The true time, which the nodes' clocks show.
     pub now: Millis,
+    /// How far the ResourceManager's wall clock is ahead of it.
+    clock_error: Millis,
+    /// When the ResourceManager last started, and its monotonic clock with it.
+    started_at: Millis,
     pub dice: Dice,
     pub scenario: Rc<Scenario>,
     pub tally: &'a mut Tally,
@@ -59,11 +69,11 @@ pub struct World<'a> {
 
 static POLICY: LazyLock<Policy> = LazyLock::new(|| Policy {
     recovery: true,
-    node_expiry: 30_000,
-    master_expiry: 60_000,
-    allocation_expiry: 30_000,
-    reservation_patience: 10_000,
-    key_interval: 200_000,
+    node_expiry: Duration::from_secs(30),
+    master_expiry: Duration::from_secs(60),
+    allocation_expiry: Duration::from_secs(30),
+    reservation_patience: Duration::from_secs(10),
+    key_interval: Duration::from_secs(200),
     max_attempts: 10,
     ..Policy::load(&Config::default()).unwrap()
 });
@@ -103,6 +113,8 @@ impl<'a> World<'a> {
     pub fn new(scenario: Scenario, dice: Dice, tally: &'a mut Tally) -> Self {
         Self {
             now: BEGINNING,
+            clock_error: 0,
+            started_at: BEGINNING,
             dice,
             nodes: (0..scenario.hosts.len()).map(Node::new).collect(),
             scenario: Rc::new(scenario),
@@ -118,6 +130,17 @@ impl<'a> World<'a> {
             events_made: 0,
             storm: BEGINNING + 1000..BEGINNING + 1000 + STORM,
         }
+    }
+
+    fn clocks(&self) -> Now {
+        let uptime = Duration::from_millis((self.now - self.started_at) as u64);
+        Now { moment: Moment::default() + uptime, wall: self.now + self.clock_error }
+    }
+
+    fn next_deadline(&self) -> Millis {
+        let deadline = self.cluster.as_ref().and_then(Cluster::next_deadline);
+        self.started_at
+            .saturating_add(whole_millis(deadline.unwrap_or(Moment::NEVER) - Moment::default()))
     }
 
     pub fn after(&mut self, delay: Millis, event: impl Fn(&mut Self) + 'a) {
@@ -159,9 +182,8 @@ impl<'a> World<'a> {
     }
 
     pub fn step<T>(&mut self, call: impl FnOnce(&mut Cluster) -> T) -> Option<T> {
-        let cluster = self.cluster.as_mut()?;
         // Timers apart from the call, so that each grant is checked against the cluster of its moment.
-        if cluster.next_deadline().is_some_and(|deadline| deadline <= self.now) {
+        if self.next_deadline() <= self.now {
             self.step_once(|_| ());
         }
         self.step_once(call)
@@ -169,9 +191,9 @@ impl<'a> World<'a> {
 
     fn step_once<T>(&mut self, call: impl FnOnce(&mut Cluster) -> T) -> Option<T> {
         let earlier = self.cluster.as_ref().map(|_| self.unended_ids())?;
-        let cluster = self.cluster.as_mut()?;
+        let (now, cluster) = (self.clocks(), self.cluster.as_mut()?);
         let allocated = cluster.counters.allocated;
-        let (reply, effects) = cluster.step(self.now, call);
+        let (reply, effects) = cluster.step(now, call);
         self.tally.steps += 1;
         if cluster.counters.allocated > allocated {
             self.check_grants(&earlier);
@@ -212,13 +234,14 @@ impl<'a> World<'a> {
 
     fn start_cluster(&mut self) {
         let preemption = self.scenario.preempts.then_some(Preemption {
-            interval: 2000,
-            notice: 2000,
-            grace: 1000,
+            interval: Duration::from_secs(2),
+            notice: Duration::from_secs(2),
+            grace: Duration::from_secs(1),
         });
         let policy = Policy { preemption, ..POLICY.clone() };
+        self.started_at = self.now;
         self.cluster = Some(
-            Cluster::start(policy, self.scenario.tree.clone(), self.saved.clone(), self.now)
+            Cluster::start(policy, self.scenario.tree.clone(), self.saved.clone(), self.clocks())
                 .unwrap(),
         );
         self.run += 1;
@@ -276,6 +299,14 @@ impl<'a> World<'a> {
                 }
             });
         }
+        for _ in 0..self.dice.below(3) {
+            let size = self.dice.pick(&[11 * 60_000, 3 * 86_400_000]);
+            let (at, error) = (lead + self.dice.within(0..STORM), self.dice.pick(&[size, -size]));
+            self.after(at, move |world| {
+                world.clock_error = error;
+                world.tally.clock_steps += 1;
+            });
+        }
         if self.scenario.has_node_faults {
             let (node, at) = (
                 self.dice.below(self.nodes.len() as u64) as usize,
@@ -292,8 +323,7 @@ impl<'a> World<'a> {
             if self.now >= self.storm.end && is_done(self) {
                 return true;
             }
-            let timer =
-                self.cluster.as_ref().and_then(Cluster::next_deadline).unwrap_or(Millis::MAX);
+            let timer = self.next_deadline();
             match self.events.first_entry().filter(|event| event.key().0 < timer) {
                 Some(event) => {
                     self.now = self.now.max(event.key().0);

@@ -1,6 +1,8 @@
 //! One behaviour at a time, from configuration keys to replies, on virtual time.
 
 mod applications;
+mod clocks;
+mod misbehaviour;
 mod nodes;
 mod placement;
 mod queues;
@@ -8,6 +10,7 @@ mod reasons;
 mod sharing;
 
 use std::collections::BTreeMap;
+use std::time::Duration;
 
 use super::records::Write;
 use super::{Cluster, Launch};
@@ -18,7 +21,7 @@ use keddah_config::Config;
 use keddah_model::*;
 use keddah_wire::RpcResult;
 
-const HOUR: Millis = 3_600_000;
+const DAY: Millis = 86_400_000;
 
 /// `key=value` words; a key that starts with a dot is the capacity scheduler's.
 fn config(settings: &str) -> Config {
@@ -62,7 +65,7 @@ fn assert_says(text: impl ToString, parts: &[&str]) {
 /// A cluster whose nodes start whatever a master fetches, and end it when the test says.
 struct Bench {
     cluster: Cluster,
-    now: Millis,
+    now: Now,
     launches: Vec<Launch>,
     running: BTreeMap<ContainerId, String>,
     unhealthy: Option<&'static str>,
@@ -79,10 +82,11 @@ impl Bench {
     /// The nodes are `n0`, `n1` and so on, with the memory given.
     fn of(config: &Config, nodes: &[u64]) -> Self {
         let (policy, tree) = (Policy::load(config).unwrap(), load_queues(config).unwrap());
-        let cluster = Cluster::start(policy, tree, Default::default(), HOUR).unwrap();
+        let now = Now { moment: Moment::default(), wall: 100 * DAY };
+        let cluster = Cluster::start(policy, tree, Default::default(), now).unwrap();
         let mut bench = Self {
             cluster,
-            now: HOUR,
+            now,
             launches: Vec::new(),
             running: BTreeMap::new(),
             unhealthy: None,
@@ -109,10 +113,11 @@ impl Bench {
         reply
     }
 
-    fn pass(&mut self, time: Millis) {
-        let end = self.now + time;
-        while self.now < end {
-            self.now = self.cluster.next_deadline().map_or(end, |deadline| deadline.min(end));
+    fn pass(&mut self, millis: u64) {
+        let end = self.now.moment + Duration::from_millis(millis);
+        while self.now.moment < end {
+            let next = self.cluster.next_deadline().map_or(end, |deadline| deadline.min(end));
+            self.now = self.now + (next - self.now.moment);
             self.call(|_| ());
         }
     }

@@ -74,7 +74,7 @@ fn a_drain_ends_at_its_deadline() {
     let mut bench = Bench::new("", &[4096]);
     let id = bench.join("ann", "default");
     bench.ask(id, &[tasks(1, 1024)]);
-    bench.call(|it| it.drain(&id_of("n0"), Some(2000))).unwrap();
+    bench.call(|it| it.drain(&id_of("n0"), Some(Duration::from_secs(2)))).unwrap();
     bench.pass(2000);
     assert_says(&bench.news(id).completed[0].diagnostics, &["deadline of the drain"]);
     assert_eq!(bench.beat("n0", &[]).action, NodeAction::Shutdown);

@@ -6,7 +6,7 @@ use tracing::info;
 
 use super::one_host::{OneHost, OneHostOptions};
 use super::options::ConfigOptions;
-use super::service::{Log, StopSignals, block_on};
+use super::service::{Log, StopSignals, block_on, end_at_any_panic};
 use keddah_config::RmPort;
 use keddah_config::keys::node::LOG_LEVEL;
 
@@ -36,6 +36,7 @@ pub fn run(args: Args) -> Result<ExitCode> {
     let config =
         if args.config.conf.is_some() { args.config.load()? } else { args.config.overrides_only() };
     Log::start(config.get(&LOG_LEVEL)?);
+    end_at_any_panic();
     block_on(async {
         let mut stop = StopSignals::listen()?;
         let options = OneHostOptions {
@@ -46,8 +47,11 @@ pub fn run(args: Args) -> Result<ExitCode> {
         let cluster = OneHost::start(config, options).await?;
         let pages = cluster.config().rm_bind_address(RmPort::Web)?;
         info!("ready: use --conf {}, or open http://{pages}/", args.dir.join("conf").display());
-        stop.received().await;
+        let outcome = tokio::select! {
+            () = stop.received() => Ok(ExitCode::SUCCESS),
+            failure = cluster.failed() => Err(failure),
+        };
         cluster.stop().await;
-        Ok(ExitCode::SUCCESS)
+        outcome
     })
 }

@@ -89,6 +89,11 @@ impl OneHost {
         &self.config
     }
 
+    /// Resolves if the ResourceManager cannot go on.
+    pub async fn failed(&self) -> anyhow::Error {
+        self.manager.failed().await
+    }
+
     /// Ends everything that runs, and removes what a private cluster made.
     pub async fn stop(self) {
         let _ = fs::remove_file(self.home.site_file());

@@ -146,12 +146,12 @@ async fn supervise(
         }
     };
     // Not raced with a stop, which could then miss an application that is about to exist.
-    cluster.apps.submit(&submission).await.map_err(Cluster::explain)?;
+    submit::send(cluster, &submission).await?;
     let id = submission.id;
     if args.detach {
         console.finish("");
         match args.json {
-            true => output::print_json(&status_json(&cluster.detail(id).await?))?,
+            true => output::print_json(&status_json(&submit::first_report(cluster, id).await?))?,
             false => output::print(&format!("{id}\n"))?,
         }
         return Ok(0);

@@ -8,6 +8,7 @@ use keddah_config::RmPort;
 use keddah_config::keys::client::RUN_MASTER_MEMORY;
 use keddah_model::*;
 use keddah_storage as storage;
+use keddah_wire::ErrorClass;
 
 /// Ships the files and returns what to submit.
 pub async fn prepare(
@@ -85,6 +86,25 @@ pub async fn prepare(
         lifetime_seconds: args.timeout.map(|limit| limit.as_secs_f64().ceil() as i64 + grace),
         ..Submission::new(id, job.master_context(&program, binary), master_resource)
     })
+}
+
+/// If no answer comes the job may run all the same, so the error gives its id.
+pub async fn send(cluster: &Cluster, submission: &Submission) -> anyhow::Result<()> {
+    let id = submission.id;
+    cluster.apps.submit(submission).await.map_err(|error| match error.class {
+        ErrorClass::Transport => Cluster::explain(error).context(format!(
+            "{id} may have been accepted and may run, so see `keddah app status {id}`"
+        )),
+        ErrorClass::Retriable => Cluster::explain(error).context(format!("{id} is refused")),
+        _ => Cluster::explain(error),
+    })
+}
+
+pub async fn first_report(
+    cluster: &Cluster,
+    id: ApplicationId,
+) -> anyhow::Result<ApplicationDetail> {
+    cluster.detail(id).await.with_context(|| format!("{id} was accepted, but no report of it came"))
 }
 
 fn check_size(

@@ -74,7 +74,7 @@ fn a_drain_ends_at_its_deadline() {
     let mut bench = Bench::new("", &[4096]);
     let id = bench.join("ann", "default");
     bench.ask(id, &[tasks(1, 1024)]);
-    bench.call(|it| it.drain(&id_of("n0"), Some(2000))).unwrap();
+    bench.call(|it| it.drain(&id_of("n0"), Some(Duration::from_secs(2)))).unwrap();
     bench.pass(2000);
     assert_says(&bench.news(id).completed[0].diagnostics, &["deadline of the drain"]);
     assert_eq!(bench.beat("n0", &[]).action, NodeAction::Shutdown);
@@ -103,4 +103,15 @@ fn host_lists_remove_drain_and_refuse_nodes() {
     let refusal = bench.add_node("n0", mb(1024), "", "/rack");
     assert_eq!((refusal.action, refusal.container_key), (NodeAction::Shutdown, None));
     assert_says(refusal.diagnostics, &["n0 is not on the include list"]);
+}
+
+#[test]
+fn a_shorter_expiry_holds_for_nodes_and_masters_that_are_known_already() {
+    let mut bench = Bench::new("", &[1024]);
+    let id = bench.join("ann", "default");
+    let settings = "yarn.nm.liveness-monitor.expiry-interval-ms=5s yarn.am.liveness-monitor.expiry-interval-ms=5s";
+    bench.reconfigure(settings).unwrap();
+    bench.pass(5000);
+    assert_eq!(bench.state_of("n0"), NodeState::Lost);
+    assert_says(bench.why(id), &["was silent for 5 s"]);
 }

@@ -1,5 +1,6 @@
 //! Answers the requests of one connection, in a process forked for it.
 
+use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::time::Duration;
 
@@ -8,6 +9,7 @@ use keddah_executor_protocol::{Launch, Reply, Request, receive, receive_bytes, s
 
 use crate::executor::Executor;
 use crate::handover::Greeting;
+use crate::launch::is_withdrawn;
 use crate::layout::Layout;
 use crate::monitor::Monitor;
 use crate::slot::Slot;
@@ -84,6 +86,10 @@ impl Conversation<'_> {
         let Self { executor, connection, ref state, greeting } = *self;
         let (script, credentials) = (receive_bytes(connection)?, receive_bytes(connection)?);
         ensure!(launch.limits.processes > 0, "a container needs at least one process");
+        // Its clean-up may be under way on another connection, and would miss what we made.
+        if is_withdrawn(connection.as_fd()) && !state.has(&launch.container) {
+            return self.reply(Reply::Unknown).map(|_| Next::HangUp);
+        }
         let slot = state.make_slot(&launch.container)?;
         self.attach(&slot, || {
             Monitor { executor, state, slot: &slot, launch }

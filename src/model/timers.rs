@@ -23,9 +23,15 @@ impl<K: Ord + Clone> Timers<K> {
         }
     }
 
+    pub fn set_no_later(&mut self, key: K, due: Moment) {
+        if self.by_key.get(&key).is_none_or(|earlier| due < *earlier) {
+            self.set(key, due);
+        }
+    }
+
     pub fn cancel(&mut self, key: &K) {
-        if let Some(due) = self.by_key.remove(key) {
-            self.by_time.remove(&(due, key.clone()));
+        if let Some((key, due)) = self.by_key.remove_entry(key) {
+            self.by_time.remove(&(due, key));
         }
     }
 
@@ -38,8 +44,9 @@ impl<K: Ord + Clone> Timers<K> {
     }
 
     pub fn take_due(&mut self, now: Moment) -> Option<K> {
-        let (_, key) = self.by_time.first().filter(|(due, _)| *due <= now)?.clone();
-        self.cancel(&key);
+        self.next().filter(|due| *due <= now)?;
+        let (_, key) = self.by_time.pop_first()?;
+        self.by_key.remove(&key);
         Some(key)
     }
 }

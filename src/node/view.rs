@@ -53,7 +53,7 @@ fn show(container: &Container) -> NodeContainer {
 impl NodeView for View {
     fn info(&self) -> NodeInfo {
         let enforcement = self.node.parts().executor.facts.enforcement;
-        self.node.peek(|core| {
+        self.node.step(|core| {
             let settings = core.settings();
             NodeInfo {
                 id: core.address().0,

@@ -118,7 +118,7 @@ impl Store {
 
     /// For records that each read well, and do not fit together.
     pub fn damaged(&self, detail: String) -> StoreError {
-        StoreError::Damaged { path: self.path.to_path_buf(), detail }
+        StoreError::damaged(&self.path, detail)
     }
 
     pub fn all_by_key<T: DeserializeOwned>(

@@ -1,14 +1,16 @@
-//! A ResourceManager and a node with two disks, of which the second can fill.
+//! A ResourceManager and a node with two disks, each daemon with a state disk and a clock of its own.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 use std::sync::Arc;
 
 use keddah_model::ApplicationId;
 use keddah_test_support::hadoop::Site;
 use keddah_test_support::{
-    Daemon, Scratch, SmallDisk, User, cgroups_under, executor_of, free_port, processes_in, wait_for,
+    Daemon, Scratch, SmallDisk, User, WallClock, cgroups_under, executor_of, free_port,
+    processes_in, wait_for,
 };
 use nix::sys::signal::Signal;
 use tokio::runtime::Runtime;
@@ -17,32 +19,45 @@ use crate::relay::Relay;
 
 const TRACKER: &str = "yarn.resourcemanager.resource-tracker.address";
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Role {
+    NodeManager,
+    ResourceManager,
+}
+
+/// What a daemon stands on, where this host lets a test break it.
+struct Ground {
+    state_disk: Option<Rc<SmallDisk>>,
+    clock: Option<WallClock>,
+}
+
+/// The arrays are by role.
 pub struct Herd {
-    nodemanager: Daemon,
-    resourcemanager: Daemon,
+    daemons: [Daemon; 2],
     pub relay: Arc<Relay>,
     relay_address: String,
     pub site: Site,
     descriptors_at_rest: [usize; 2],
     mounts: String,
     small_disk: Option<SmallDisk>,
+    _executors_disk: Option<SmallDisk>,
+    grounds: [Ground; 2],
     pub scratch: Scratch,
 }
 
-fn start(scratch: &Scratch, arguments: &[&str], ready: &str) -> Daemon {
-    let log = scratch.join(format!("{}.log", arguments[0]));
+fn start(scratch: &Scratch, role: Role, ground: &Ground, relay_address: &str) -> Daemon {
+    let tracker = format!("{TRACKER}={relay_address}");
+    let (arguments, ready) = match role {
+        Role::NodeManager => (&["nodemanager", "-D", &tracker][..], "registered as"),
+        Role::ResourceManager => (&["resourcemanager"][..], "(yarn.resourcemanager.admin.address)"),
+    };
+    let (log, mut command) =
+        (scratch.join(format!("{}.log", arguments[0])), scratch.keddah(arguments));
+    ground.clock.iter().for_each(|clock| _ = clock.govern(&mut command));
     let earlier = fs::read_to_string(&log).unwrap_or_default().len();
-    let mut daemon = Daemon::start(&mut scratch.keddah(arguments), &log);
+    let mut daemon = Daemon::start(&mut command, &log);
     daemon.wait_until(ready, |daemon| daemon.log()[earlier..].contains(ready));
     daemon
-}
-
-fn start_resourcemanager(scratch: &Scratch) -> Daemon {
-    start(scratch, &["resourcemanager"], "(yarn.resourcemanager.admin.address)")
-}
-
-fn start_nodemanager(scratch: &Scratch, relay_address: &str) -> Daemon {
-    start(scratch, &["nodemanager", "-D", &format!("{TRACKER}={relay_address}")], "registered as")
 }
 
 fn entries(directory: impl AsRef<Path>) -> Vec<PathBuf> {
@@ -65,6 +80,12 @@ impl Herd {
         fs::set_permissions(runs, fs::Permissions::from_mode(0o666)).unwrap();
         fs::create_dir(scratch.join("disk2")).unwrap();
         let small_disk = SmallDisk::at(&scratch.join("disk2"), 16);
+        let grounds = ["state", "rm"].map(|name| Ground {
+            state_disk: SmallDisk::at(&scratch.join(name), 64).map(Rc::new),
+            clock: WallClock::new(&scratch, &format!("{name}.clock")),
+        });
+        // With no room for exit records, an end that no NodeManager hears is lost.
+        let executors_disk = SmallDisk::at(&scratch.join("state/executor"), 16);
         let ports = ["", "scheduler.", "resource-tracker.", "admin.", "webapp."].into_iter();
         let with_port = |site: Site, port| {
             site.set(
@@ -100,35 +121,42 @@ impl Herd {
             .set("keddah.cgroups.mode", if scratch.enforcement() == "v1" { "v1" } else { "poll" });
         site.write(scratch.path());
         let (relay, relay_address) = Relay::to(site.get(TRACKER).to_owned(), runtime);
-        let resourcemanager = start_resourcemanager(&scratch);
-        let nodemanager = start_nodemanager(&scratch, &relay_address);
-        let descriptors_at_rest = [&nodemanager, &resourcemanager].map(descriptors);
-        let mounts = own_mounts(&scratch);
+        let [resourcemanager, nodemanager] = [Role::ResourceManager, Role::NodeManager]
+            .map(|role| start(&scratch, role, &grounds[role as usize], &relay_address));
+        let daemons = [nodemanager, resourcemanager];
         Self {
-            nodemanager,
-            resourcemanager,
+            descriptors_at_rest: daemons.each_ref().map(descriptors),
+            mounts: own_mounts(&scratch),
+            daemons,
             relay,
             relay_address,
             site,
-            descriptors_at_rest,
-            mounts,
             small_disk,
+            _executors_disk: executors_disk,
+            grounds,
             scratch,
         }
     }
 
-    pub fn kill_nodemanager(&mut self) {
-        assert_eq!(self.nodemanager.stop(Signal::SIGKILL), 137, "it had ended by itself");
-        self.nodemanager = start_nodemanager(&self.scratch, &self.relay_address);
+    /// `meanwhile` comes before the daemon is gone, which a frozen disk would not let it be.
+    pub fn kill(&mut self, role: Role, meanwhile: impl FnOnce()) {
+        let daemon = &mut self.daemons[role as usize];
+        daemon.signal(Signal::SIGKILL);
+        meanwhile();
+        assert_eq!(daemon.stop(Signal::SIGKILL), 137, "it had ended by itself:\n{}", daemon.log());
+        *daemon = start(&self.scratch, role, &self.grounds[role as usize], &self.relay_address);
     }
 
-    pub fn kill_resourcemanager(&mut self) {
-        assert_eq!(self.resourcemanager.stop(Signal::SIGKILL), 137, "it had ended by itself");
-        self.resourcemanager = start_resourcemanager(&self.scratch);
+    pub fn state_disk(&self, role: Role) -> Option<Rc<SmallDisk>> {
+        self.grounds[role as usize].state_disk.clone()
+    }
+
+    pub fn set_clock(&self, role: Role, seconds_ahead: i64) {
+        self.grounds[role as usize].clock.iter().for_each(|clock| clock.set_offset(seconds_ahead));
     }
 
     pub fn executor(&self) -> Option<i32> {
-        executor_of(&self.nodemanager).map(|pid| pid.as_raw())
+        executor_of(&self.daemons[Role::NodeManager as usize]).map(|pid| pid.as_raw())
     }
 
     pub fn fill_or_free_disk(&self) {
@@ -136,7 +164,7 @@ impl Herd {
     }
 
     fn leaks(&self, application: ApplicationId) -> Vec<String> {
-        let daemons = [&self.nodemanager, &self.resourcemanager];
+        let daemons = &self.daemons;
         let is_daemon = |pid: &i32| {
             Some(*pid) == self.executor() || daemons.iter().any(|it| it.pid() == *pid as u32)
         };

@@ -21,7 +21,7 @@ use herd::Herd;
 
 const AT_ONCE: usize = 12;
 /// On average, between two faults.
-const CONTAINERS_PER_FAULT: usize = 12;
+const CONTAINERS_PER_FAULT: usize = 10;
 
 fn setting(name: &str, default: u64) -> u64 {
     std::env::var(name).map_or(default, |value| value.parse().unwrap())

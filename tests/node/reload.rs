@@ -45,8 +45,8 @@ fn a_reload_keeps_the_capacity_that_the_resourcemanager_set() {
     rig.order(HeartbeatReply { resource: Some(Resource::new(2, 1)), ..Default::default() });
     rig.reload(&[("keddah.container.open-files-max", "200")], "reloaded");
     assert!(rig.metrics().contains("memory_capacity_bytes 2097152.0\n"));
-    rig.reload(&[("yarn.nodemanager.resource.memory-mb", "1")], "registered as");
-    assert!(rig.metrics().contains("memory_capacity_bytes 1048576.0\n"));
+    rig.reload(&[("yarn.nodemanager.resource.memory-mb", "64")], "registered as");
+    assert!(rig.metrics().contains("memory_capacity_bytes 67108864.0\n"));
 }
 
 #[test]

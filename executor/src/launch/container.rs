@@ -58,6 +58,11 @@ pub struct Watches {
 
 const EARLIER_STEP: &str = "an earlier step of the list made it";
 
+/// All that a NodeManager says before the job has started is a stop, or a hang-up.
+pub fn is_withdrawn(asker: BorrowedFd) -> bool {
+    poll(&mut [PollFd::new(asker, PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
+}
+
 impl Container<'_> {
     pub fn into_watches(self) -> Watches {
         let Made { directories, signals, oom, mailbox, .. } = self.made;
@@ -128,9 +133,7 @@ impl Container<'_> {
 
     /// A request can lie unread for long, and the NodeManager may have given the container up since.
     pub fn confirm_wanted(&self) -> Result<()> {
-        let has_spoken =
-            poll(&mut [PollFd::new(self.asker, PollFlags::POLLIN)], PollTimeout::ZERO)? > 0;
-        ensure!(!has_spoken, "the launch was withdrawn");
+        ensure!(!is_withdrawn(self.asker), "the launch was withdrawn");
         Ok(())
     }
 

@@ -8,7 +8,7 @@ mod steps;
 mod work_directory;
 mod worker;
 
-pub use container::{Container, Watches};
+pub use container::{Container, Watches, is_withdrawn};
 pub use family::Spawned;
 pub use run::{Program, probe, start};
 pub use worker::Worker;

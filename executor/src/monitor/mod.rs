@@ -18,7 +18,7 @@ use crate::cgroup::Cgroup;
 use crate::executor::Executor;
 use crate::failure::LaunchError;
 use crate::handover::Greeting;
-use crate::launch::{self, Container, Program};
+use crate::launch::{self, Container, Program, is_withdrawn};
 use crate::slot::Slot;
 use crate::state::State;
 use client::Client;
@@ -47,7 +47,9 @@ impl Monitor<'_> {
         let ran = self.launch_and_supervise(&cgroup, connection, &mut client, script, credentials);
         // A failed launch is undone before it is told of, or the NodeManager's clean-up would race ours.
         let record = ran.inspect_err(|_| self.release()).unwrap_or_else(ExitRecord::from);
-        if record.failure.as_ref().is_some_and(|failure| failure.step == Step::ConfirmWanted) {
+        // Whatever step failed a launch that was withdrawn meanwhile, it is as if never asked for.
+        let never_ran = record.failure.as_ref().is_some_and(|it| it.step != Step::AwaitExec);
+        if never_ran && is_withdrawn(connection.as_fd()) {
             self.slot.unmark_started()?;
             client.tell(&Reply::Unknown);
             return Ok(false);

@@ -7,7 +7,7 @@ use keddah_executor_protocol::{ContainerName, LinkName, Profile, UserName};
 use keddah_model::*;
 use keddah_wire::{ErrorClass, RpcError, RpcResult, tokens};
 
-use super::containers::{Container, Standing};
+use super::containers::{Container, Remains, Standing};
 use super::life::{Life, Verdict};
 use super::records::{Record, Stage, Write};
 use super::{Action, Core};
@@ -73,7 +73,8 @@ impl Core {
         self.keep_key_of(bearer);
         self.write(Write::Context(id, Some(context.clone())));
         let standing = Standing::OnTrial { until: self.now.moment + STORE_PATIENCE };
-        self.containers.insert(id, Container::new(record, Some(context), standing));
+        self.containers
+            .insert(id, Container::new(record, Some(context), standing, Remains::Nothing));
         self.reporting.insert(id);
         self.save(id);
         match displacement {
@@ -112,6 +113,7 @@ impl Core {
         self.forget_container(id);
         self.write(Write::Context(id, None));
         self.drop_application_unless_begun(id.application());
+        self.drive_application(id.application());
         self.effects.has_news = true;
     }
 

@@ -81,9 +81,10 @@ impl Container {
         record: Record,
         context: Option<Arc<LaunchContext>>,
         standing: Standing,
+        remains: Remains,
     ) -> Self {
         Self {
-            remains: if record.site.is_some() { Remains::Unknown } else { Remains::Nothing },
+            remains,
             record,
             samples: Samples::default(),
             context,
@@ -228,8 +229,7 @@ impl Core {
             self.awaiting_store.insert(id);
         }
         if let Standing::OnTrial { until } = container.standing {
-            // One that was stopped meanwhile stays, so that its token cannot start it after all.
-            if is_stored || until <= self.now.moment && container.record.is_done() {
+            if is_stored {
                 self.confirm(id);
             } else if until <= self.now.moment {
                 return self.turn_away(id);

@@ -64,10 +64,6 @@ impl Disk {
             && self.given_up.is_none()
             && now - self.full_since < RELIEF_TIME
     }
-
-    fn problem(&self, now: Moment) -> Option<&str> {
-        self.condition.problem().filter(|_| !self.is_being_relieved(now))
-    }
 }
 
 pub struct Disks {
@@ -92,7 +88,11 @@ impl Disks {
 
     /// The good ones, and those that should soon be.
     pub fn hopeful(&self, now: Moment) -> Vec<&Path> {
-        self.all.iter().filter(|disk| disk.problem(now).is_none()).map(|disk| &*disk.path).collect()
+        self.all
+            .iter()
+            .filter(|disk| disk.condition == Condition::Good || disk.is_being_relieved(now))
+            .map(|disk| &*disk.path)
+            .collect()
     }
 
     pub fn suffice(&self, count: usize, fraction: f64) -> bool {
@@ -100,13 +100,14 @@ impl Disks {
     }
 
     /// In Hadoop's words, which monitoring looks for.
-    pub fn problems(&self, now: Moment) -> impl Iterator<Item = String> {
+    pub fn problems(&self) -> impl Iterator<Item = String> {
         let full = "usable space is below configured utilization percentage/no more usable space";
         [(true, "have errors"), (false, full)].into_iter().filter_map(move |(failed, heading)| {
             let of_kind =
                 self.all.iter().filter(|it| matches!(it.condition, Condition::Failed(_)) == failed);
-            let line =
-                |disk: &Disk| Some(format!("{}: {}", disk.path.display(), disk.problem(now)?));
+            let line = |disk: &Disk| {
+                Some(format!("{}: {}", disk.path.display(), disk.condition.problem()?))
+            };
             let lines = Vec::from_iter(of_kind.filter_map(line));
             let (count, total) = (lines.len(), self.all.len());
             (count > 0)

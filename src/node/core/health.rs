@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use keddah_model::{ExitCode, Millis, Moment, NodeHealth};
+use keddah_model::{ExitCode, Moment, NodeHealth, Now};
 
 use super::Core;
 use super::actions::Action;
@@ -26,12 +26,11 @@ pub struct Health {
     store_failure: Option<String>,
     /// Since when something has waited to be stored, with no progress.
     store_stalled_since: Option<Moment>,
-    checked_at: Millis,
     turn: usize,
 }
 
 impl Health {
-    pub fn new(local_dirs: Vec<PathBuf>, log_dirs: Vec<PathBuf>, checked_at: Millis) -> Self {
+    pub fn new(local_dirs: Vec<PathBuf>, log_dirs: Vec<PathBuf>) -> Self {
         Self {
             local: Disks::new("local-dirs", local_dirs),
             logs: Disks::new("log-dirs", log_dirs),
@@ -39,7 +38,6 @@ impl Health {
             faults: BTreeMap::new(),
             store_failure: None,
             store_stalled_since: None,
-            checked_at,
             turn: 0,
         }
     }
@@ -64,17 +62,17 @@ impl Health {
         self.store_failure.as_deref().unwrap_or("cannot store its state: the disk does not answer")
     }
 
-    fn report(&self, now: Moment) -> NodeHealth {
+    fn report(&self, Now { moment: now, wall }: Now) -> NodeHealth {
         let is_stalled =
             self.store_stalled_since.is_some_and(|since| now - since >= STORE_PATIENCE);
         let store =
             (is_stalled || self.store_failure.is_some()).then(|| self.store_trouble().to_owned());
-        let disks = self.local.problems(now).chain(self.logs.problems(now));
+        let disks = self.local.problems().chain(self.logs.problems());
         NodeHealth {
             healthy: self.faults.is_empty() && !is_stalled && self.has_hope(now),
             report: Vec::from_iter(disks.chain(self.faults.values().cloned()).chain(store))
                 .join("; "),
-            checked_at: self.checked_at,
+            checked_at: wall,
         }
     }
 
@@ -116,7 +114,7 @@ impl Health {
     }
 
     /// Takes the good disks in turn, unless a relaunch can stay where it was. The error is the disks' report.
-    pub fn choose_site(&mut self, previous: Option<&Site>, now: Moment) -> Result<Site, String> {
+    pub fn choose_site(&mut self, previous: Option<&Site>, now: Now) -> Result<Site, String> {
         if let Some(site) = previous.filter(|_| self.are_good(&[], previous)) {
             return Ok(site.clone());
         }
@@ -132,12 +130,11 @@ impl Health {
 
 impl Core {
     pub fn health(&self) -> NodeHealth {
-        self.health.report(self.now.moment)
+        self.health.report(self.now)
     }
 
     /// `None` clears the part's fault.
     pub fn set_fault(&mut self, part: &str, fault: Option<String>) {
-        self.health.checked_at = self.now.wall;
         match fault {
             Some(fault) => _ = self.health.faults.insert(part.to_owned(), fault),
             None => _ = self.health.faults.remove(part),
@@ -150,7 +147,6 @@ impl Core {
         let (now, had_enough) = (self.now.moment, self.health.has_enough_good_disks());
         self.health.disks_at(directory).for_each(|disk| disk.update(condition, now));
         self.health.min_healthy_fraction = self.settings.disks.min_healthy_fraction;
-        self.health.checked_at = self.now.wall;
         self.effects.is_report_due |= had_enough != self.health.has_enough_good_disks();
         let good = Some(self.health.local.good()).filter(|good| !good.is_empty());
         let usable = good.unwrap_or_else(|| self.health.local.hopeful(now));

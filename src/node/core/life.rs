@@ -124,8 +124,11 @@ impl Life {
             (Running, Event::NeverLaunched) => {
                 self.finish(lost("the executor has no record of it"), now)
             }
-            // After a power cut the executor may have lost its note of a launch, so never launch again.
-            (Launching | Running, Event::HostRestarted) => self.phase = Running,
+            // After a power cut the executor may have lost its note of a launch, and this record
+            // its count of retries, so never launch again.
+            (Launching | Running, Event::HostRestarted) => {
+                (self.phase, self.retry.policy) = (Running, RetryPolicy::Never)
+            }
             (_, Event::HostRestarted) => self.finish(lost("the host restarted"), now),
             _ => {}
         }

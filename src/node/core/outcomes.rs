@@ -106,20 +106,19 @@ impl Core {
             // It is localized again once there is a disk to put it on, or none to hope for.
             return;
         }
-        let event =
-            match (self.health.choose_site(container.record.site.as_ref(), self.now.moment), links)
-            {
-                (Err(report), _) => Event::Failed(Verdict::new(
-                    ExitCode::DISKS_FAILED,
-                    format!("Most of the disks failed. {report}"),
-                )),
-                (_, Err(why)) => Event::Failed(Verdict::new(ExitCode::INVALID, why)),
-                (Ok(site), Ok(links)) => {
-                    (container.record.site, container.record.links) = (Some(site), links);
-                    container.remains = Remains::Unknown;
-                    Event::Localized
-                }
-            };
+        let event = match (self.health.choose_site(container.record.site.as_ref(), self.now), links)
+        {
+            (Err(report), _) => Event::Failed(Verdict::new(
+                ExitCode::DISKS_FAILED,
+                format!("Most of the disks failed. {report}"),
+            )),
+            (_, Err(why)) => Event::Failed(Verdict::new(ExitCode::INVALID, why)),
+            (Ok(site), Ok(links)) => {
+                (container.record.site, container.record.links) = (Some(site), links);
+                container.remains = Remains::Unknown;
+                Event::Localized
+            }
+        };
         self.advance(id, event);
     }
 

@@ -1,5 +1,6 @@
 //! Makes the core from what is stored and what the executor has, and sets it going.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -42,7 +43,7 @@ impl Core {
             spent: Default::default(),
             applications: Default::default(),
             is_closing: false,
-            health: Health::new(local_dirs, log_dirs, now.wall),
+            health: Health::new(local_dirs, log_dirs),
             relief: Default::default(),
             batch: 1,
             stored: 0,
@@ -79,7 +80,7 @@ impl Core {
             self.applications.insert(id, application);
         }
 
-        let listed: std::collections::BTreeSet<ContainerId> =
+        let listed: BTreeSet<ContainerId> =
             inventory.containers.iter().filter_map(|name| name.parse().ok()).collect();
         let mut records = Vec::from_iter(saved.containers.into_values());
         records.sort_by_key(|record| record.life.finished_at);
@@ -89,14 +90,17 @@ impl Core {
                 true => self.history.push_back(id),
                 false => _ = self.reporting.insert(id),
             }
+            // After a power cut, the executor may know of a launch that the record does not.
+            let may_remain = listed.contains(&id) || !record.is_done() && record.site.is_some();
+            let remains = if may_remain { Remains::Unknown } else { Remains::Nothing };
             if record.is_done() {
-                let mut container = Container::new(record, None, Standing::Over);
-                container.remains =
-                    if listed.contains(&id) { Remains::Unknown } else { Remains::Nothing };
-                self.containers.insert(id, container);
+                self.containers.insert(id, Container::new(record, None, Standing::Over, remains));
             } else {
                 let context = saved.contexts.remove(&id);
-                self.resume(Container::new(record, context, Standing::Admitted), is_new_boot);
+                self.resume(
+                    Container::new(record, context, Standing::Admitted, remains),
+                    is_new_boot,
+                );
             }
         }
         // Credentials whose deletion was never stored.

@@ -15,7 +15,8 @@ use tracing::{debug, warn};
 use super::connection::Connection;
 use super::policy::Hosting;
 
-const STOP_TIME: Duration = Duration::from_secs(4);
+/// A little longer than it waits for its own children.
+const STOP_TIME: Duration = Duration::from_secs(6);
 /// For that of a one-host cluster, which ends the containers and removes their files.
 const CLEANING_TIME: Duration = Duration::from_secs(60);
 

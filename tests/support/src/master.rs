@@ -11,7 +11,7 @@ use tokio::time::{sleep, timeout};
 
 use crate::User;
 use crate::hadoop::Site;
-use crate::process::PATIENCE;
+use crate::process::patience;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
@@ -33,7 +33,7 @@ async fn persistently<T, F: Future<Output = RpcResult<T>>>(call: impl Fn() -> F)
     let began = Instant::now();
     loop {
         match call().await {
-            Err(error) if error.is_passing() && began.elapsed() < PATIENCE => {
+            Err(error) if error.is_passing() && began.elapsed() < patience() => {
                 sleep(RETRY_PAUSE).await;
             }
             answer => return answer,
@@ -140,7 +140,7 @@ impl Unmanaged {
         let (mut running, mut releases) = (BTreeSet::new(), Vec::new());
         let (mut starts, mut last_news) = (JoinSet::new(), Instant::now());
         while outcomes.len() < count || !running.is_empty() {
-            assert!(last_news.elapsed() < PATIENCE, "never reported: {running:?}");
+            assert!(last_news.elapsed() < patience(), "never reported: {running:?}");
             while let Some(ended) = starts.try_join_next() {
                 if let (id, Err(refusal)) = ended.unwrap() {
                     outcomes.get_mut(&id).unwrap().refusal = Some(refusal);

@@ -9,7 +9,11 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
 /// Long enough for an emulated CPU on a busy host; only a failing test waits this long.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(180);
+pub(crate) fn patience() -> Duration {
+    let seconds =
+        std::env::var("KEDDAH_TEST_PATIENCE").map_or(180, |seconds| seconds.parse().unwrap());
+    Duration::from_secs(seconds)
+}
 
 #[track_caller]
 pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
@@ -18,7 +22,7 @@ pub fn wait_for<T>(what: &str, mut probe: impl FnMut() -> Option<T>) -> T {
         if let Some(found) = probe() {
             return found;
         }
-        assert!(started.elapsed() < PATIENCE, "gave up waiting for {what}");
+        assert!(started.elapsed() < patience(), "gave up waiting for {what}");
         std::thread::sleep(
             (started.elapsed() / 8).clamp(Duration::from_millis(5), Duration::from_millis(250)),
         );

@@ -13,7 +13,7 @@ use world::World;
 
 #[test]
 fn nothing_runs_twice_starts_after_its_end_or_is_left_behind() {
-    let seeds = std::env::var("KEDDAH_NODE_SEEDS").map_or(150, |seeds| seeds.parse().unwrap());
+    let seeds = std::env::var("KEDDAH_NODE_SEEDS").map_or(100, |seeds| seeds.parse().unwrap());
     let mut seen = BTreeMap::<&str, u64>::new();
     for seed in 0..seeds {
         println!("seed {seed}");

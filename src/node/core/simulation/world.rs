@@ -17,7 +17,7 @@ const TURNS: usize = 1500;
 const STOP_TIME: Duration = Duration::from_secs(15);
 
 /// What the peers know of a container, and what truly became of it.
-#[derive(Default)]
+#[derive(Debug, Default)]
 struct Story {
     expires_at: Millis,
     retries: u32,
@@ -333,7 +333,7 @@ impl World {
         }
         let unreported =
             self.stories.iter().find(|(_, it)| it.is_admitted && it.reported.is_none());
-        assert_eq!(unreported.map(|(id, _)| id), None);
+        assert!(unreported.is_none(), "{unreported:?}");
         let saved = self.disk.load();
         assert!(
             saved.containers.is_empty()

@@ -1,5 +1,8 @@
 //! The executor as a small program of its own, for packages.
 
+#[path = "../version.rs"]
+mod version;
+
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -11,10 +14,7 @@ fn main() -> ExitCode {
     match arguments.as_slice() {
         [flag] if flag == "--help" || flag == "-h" => println!("{USAGE}"),
         [flag] if flag == "--version" || flag == "-V" => {
-            println!(
-                "keddah-executor {}",
-                option_env!("KEDDAH_VERSION").unwrap_or(env!("CARGO_PKG_VERSION"))
-            )
+            println!("keddah-executor {}", version::version())
         }
         [flag, policy] if flag == "--check" => {
             return report(keddah_executor::check_policy_file(Path::new(policy)));

@@ -111,3 +111,19 @@ async fn an_entry_deleted_by_hand_is_fetched_again() {
     assert!(!lease.was_hit() && text(lease.path()) == "x");
     node.wait_for_directories(1).await;
 }
+
+#[tokio::test]
+async fn an_entry_that_was_emptied_cut_short_or_changed_is_fetched_again() {
+    let node = Node::start(&[]);
+    let resource = node.file("data", "whole");
+    for harmed in ["", "who", "WHOLE"] {
+        let path = node.get(&resource).await.path().to_owned();
+        fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
+        fs::write(&path, harmed).unwrap();
+        // Two writes within one tick of the kernel's clock would bear the same time.
+        fs::File::open(&path).unwrap().set_modified(std::time::UNIX_EPOCH).unwrap();
+        let lease = node.get(&resource).await;
+        assert!(!lease.was_hit() && text(lease.path()) == "whole", "{harmed:?}");
+    }
+    assert!(node.get(&resource).await.was_hit());
+}

@@ -154,7 +154,8 @@ fn on_a_frozen_local_disk_a_launch_can_be_killed_and_the_node_stopped() {
 #[test]
 fn the_job_that_fills_the_only_disk_is_ended_and_the_node_stays_in_service() {
     let Some(local) = Disk::new() else { return };
-    let mut rig = Rig::start(&[(LOCAL_DIRS, local.text()), USUAL_THRESHOLD]);
+    // Unset, so that the state is on that disk too.
+    let mut rig = Rig::start(&[(LOCAL_DIRS, local.text()), (STATE_DIR, ""), USUAL_THRESHOLD]);
     let modest =
         rig.run(&format!("head -c 2M /dev/zero >file; touch $SHARED/written; {HOLD}; exit 6"));
     rig.await_file("written");

@@ -117,11 +117,11 @@ keys! {
 
     /// Whether local and log directories are checked.
     DISK_CHECK: bool = "yarn.nodemanager.disk-health-checker.enable", "true", reload;
-    /// How often. A failed launch also prompts a check.
+    /// How often a write is tried, as it is after a failed launch too. Space is looked at every 2 s or sooner.
     DISK_CHECK_INTERVAL: Positive<Milliseconds> = "yarn.nodemanager.disk-health-checker.interval-ms", "120000", reload;
     /// The fraction of local directories, and of log directories, that must be good for the node to be healthy.
     MIN_HEALTHY_DISKS: Within<f64, 0, 1> = "yarn.nodemanager.disk-health-checker.min-healthy-disks", "0.25", reload;
-    /// A directory whose disk is fuller than this, even after evicting from the cache, takes no new work.
+    /// A directory whose disk is fuller than this, even after making room, takes no new work.
     MAX_DISK_PERCENTAGE: Within<f64, 0, 100> = "yarn.nodemanager.disk-health-checker.max-disk-utilization-per-disk-percentage", "90", reload;
     /// Nor does one with less free space than this.
     MIN_FREE_SPACE: Megabytes = "yarn.nodemanager.disk-health-checker.min-free-space-per-disk-mb", "0", reload;

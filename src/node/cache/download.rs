@@ -19,7 +19,7 @@ use super::ledger::{Entry, EntryId};
 use super::limits::Limits;
 use super::link::{Replies, start_worker};
 use super::protocol::{Fetch, Fetched, Reply, Request, Supply};
-use super::record::Record;
+use super::record::{Record, Stamp};
 use keddah_config::keys::cache::{IDLE_TIMEOUT, TIMEOUT};
 use keddah_model::{LocalResource, ResourceUrl, StagedRead, now_millis};
 use keddah_storage::Source;
@@ -130,7 +130,13 @@ impl Cache {
                     limits.timeout
                 )))
             });
-            self.conclude(id, download, fetched);
+            let stamp = match &fetched {
+                Ok((place, _)) => {
+                    Stamp::of(&download.directory(place).join(&download.key.name)).await
+                }
+                Err(_) => None,
+            };
+            self.conclude(id, download, fetched, stamp);
         }
         self.clear_place(download).await;
     }
@@ -141,6 +147,7 @@ impl Cache {
         id: EntryId,
         download: &Download,
         fetched: Result<(Place, Fetched), Failure>,
+        stamp: Option<Stamp>,
     ) {
         let url = download.resource.url.to_string();
         self.update(|state| {
@@ -148,8 +155,17 @@ impl Cache {
             let recorded = fetched.map(|(Place { local_dir, number }, content)| {
                 let (key, url, last_used) = (download.key.clone(), url.clone(), now_millis());
                 let unflushed_in = Some(self.0.boot.clone());
-                let record =
-                    Record { key, url, local_dir, number, content, hits, last_used, unflushed_in };
+                let record = Record {
+                    key,
+                    url,
+                    local_dir,
+                    number,
+                    content,
+                    hits,
+                    last_used,
+                    unflushed_in,
+                    stamp,
+                };
                 self.0.writer.append([record.saved()]);
                 record
             });

@@ -31,7 +31,7 @@ pub use self::failure::{LocalizeError, hidden_staging_advice};
 use self::key::{Key, Version};
 use self::ledger::{Action, Claim, Entry, EntryId, Ledger, Phase};
 use self::limits::Limits;
-use self::record::Record;
+use self::record::{Record, Stamp};
 pub(crate) use self::worker::run_worker;
 use super::worker::SpawnWorker;
 use keddah_config::{Config, ConfigError};
@@ -234,7 +234,7 @@ impl Cache {
             let (claim, hit, found) = self.update(|state| {
                 let (claim, hit) = state.ledger.claim(key, &server, application, now_millis());
                 let found = match state.ledger.entry(claim.entry).and_then(Entry::record) {
-                    Some(record) => Ok((record.path(), record.content.bytes)),
+                    Some(record) => Ok((record.path(), record.content.bytes, record.stamp)),
                     None => Err(state
                         .downloads
                         .entry(claim.entry)
@@ -245,12 +245,19 @@ impl Cache {
             });
             let hold = Hold { cache: self.clone(), claim };
             let (path, bytes) = match found {
-                Ok((path, _)) if tokio::fs::symlink_metadata(&path).await.is_err() => {
-                    tracing::warn!("{} is gone from the cache; fetching it again", path.display());
+                Ok((path, _, stamp))
+                    if Stamp::of(&path)
+                        .await
+                        .is_none_or(|now| stamp.is_some_and(|then| then != now)) =>
+                {
+                    tracing::warn!(
+                        "{} is gone from the cache, or was changed; fetching it again",
+                        path.display()
+                    );
                     self.update(|state| state.ledger.lost(claim.entry));
                     continue;
                 }
-                Ok(present) => present,
+                Ok((path, bytes, _)) => (path, bytes),
                 Err(download) => download.outcome().await?,
             };
             return Ok(Lease { _hold: hold, path, bytes, hit });

@@ -1,5 +1,6 @@
 //! What is stored about an entry. A directory without a record is never used.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
@@ -28,6 +29,19 @@ pub struct Record {
     /// The boot in which it was written, until the disk has been flushed. A power cut may leave
     /// such an entry with its names but not its bytes.
     pub unflushed_in: Option<String>,
+    /// As it was when it had been fetched, if that could be seen.
+    pub stamp: Option<Stamp>,
+}
+
+/// The size and modification time of an entry's file, or of its top directory.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Stamp(u64, i64, i64);
+
+impl Stamp {
+    pub async fn of(path: &Path) -> Option<Self> {
+        let found = tokio::fs::symlink_metadata(path).await.ok()?;
+        Some(Self(found.len(), found.mtime(), found.mtime_nsec()))
+    }
 }
 
 impl Record {

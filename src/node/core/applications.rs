@@ -23,7 +23,8 @@ pub struct Application {
     is_busy: bool,
     /// What its `Ended` stage says, on the monotonic clock.
     pub ended_at: Moment,
-    retry_at: Moment,
+    /// After a chore has failed.
+    pub retry_at: Moment,
 }
 
 impl Application {

@@ -191,11 +191,11 @@ impl Core {
             Holder::Container(id) => (self.containers.get(&id)).is_none_or(|it| {
                 it.record.is_done() && matches!(it.remains, Remains::ExitRecord | Remains::Nothing)
             }),
-            Holder::Application(id) | Holder::EndedLogs(id) => {
-                self.applications.get(&id).is_none_or(|application| !application.has_chores())
-            }
-            Holder::FinishedLogs(_) => false,
-            Holder::NeededLogs => true,
+            Holder::Application(id) | Holder::EndedLogs(id) => self
+                .applications
+                .get(&id)
+                .is_none_or(|it| !it.has_chores() && it.retry_at <= self.now.moment),
+            Holder::FinishedLogs(_) | Holder::NeededLogs => false,
         }
     }
 }

@@ -32,6 +32,7 @@ fn record(key: &Key, number: u64) -> Record {
         hits: 0,
         last_used: number as Millis,
         unflushed_in: None,
+        stamp: None,
     }
 }
 

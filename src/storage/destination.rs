@@ -9,7 +9,7 @@ use sha2::{Digest, Sha256};
 use super::hdfs::Hdfs;
 use super::local::Local;
 use super::policy::scheme_named;
-use super::{Cause, Reader, Result, Settings, Status, StorageError};
+use super::{Cause, Content, Reader, Result, Settings, Status, StorageError};
 use keddah_config::Scheme;
 use keddah_model::{Millis, ResourceUrl};
 
@@ -78,6 +78,15 @@ impl Destination {
 
     pub fn list(&self, path: &str) -> Result<Vec<String>> {
         self.0.list(path).map_err(at(path))
+    }
+
+    pub fn read(&self, path: &str) -> Result<Vec<u8>> {
+        let (_, Content::File(mut file)) = self.0.open(path).map_err(at(path))? else {
+            return Err(Cause::Other.with("it is a directory").at(path));
+        };
+        let mut bytes = Vec::new();
+        file.read_to_end(&mut bytes).map_err(|error| StorageError::from(error).at(path))?;
+        Ok(bytes)
     }
 
     fn status(&self, path: &str) -> Result<Option<Status>> {

@@ -8,11 +8,11 @@ use bytes::Bytes;
 use futures_util::TryStreamExt;
 use hdfs_native::client::FileStatus;
 use hdfs_native::file::FileWriter;
-use hdfs_native::{Client, ClientBuilder, HdfsError, WriteOptions};
-use tokio::runtime::Handle;
+use hdfs_native::{Client, HdfsError, WriteOptions};
 
-use super::blocking::{StreamReader, runtime};
+use super::blocking::{StreamReader, Waiter};
 use super::destination::{Upload, Writer};
+use super::namenodes::NameNodes;
 use super::source::{check_ancestors, check_public};
 use super::{Cause, Content, Reader, Result, Settings, Status, StorageError};
 use keddah_config::keys::storage::{HDFS_NAMENODE_ADDRESS, HDFS_NAMENODES};
@@ -20,6 +20,8 @@ use keddah_config::{Config, ConfigError, HostPort};
 use keddah_model::ResourceUrl;
 
 pub const DEFAULT_PORT: u16 = 8020;
+/// The library gives a silent DataNode a minute, and then tries the next.
+const REPLICAS: u32 = 3;
 
 /// The `dfs.` keys for the client library, with their lists and addresses in the form it reads.
 pub fn client_settings(
@@ -45,8 +47,8 @@ pub fn client_settings(
 }
 
 pub struct Hdfs {
-    client: Client,
-    runtime: Handle,
+    namenodes: NameNodes,
+    waiter: Waiter,
     public_only: bool,
     /// The first path opened is the resource; later ones lie in directories already checked.
     ancestors_checked: OnceLock<()>,
@@ -66,24 +68,17 @@ impl Hdfs {
             Some(address) if url.port.is_none() => address.clone(),
             _ => HostPort { host, port: url.port.unwrap_or(DEFAULT_PORT) }.to_string(),
         };
-        let runtime = runtime()?;
-        let client = ClientBuilder::new()
-            .with_url(format!("hdfs://{authority}"))
-            // Keeps the library from reading site files by itself.
-            .with_config_dir("/dev/null")
-            .with_config(settings.hdfs.clone())
-            .with_user(user)
-            .with_io_runtime(runtime.clone())
-            .build()?;
-        Ok(Self { client, runtime, public_only, ancestors_checked: OnceLock::new() })
+        let waiter = Waiter::new(settings.patience)?;
+        let namenodes = NameNodes::new(authority, user, settings.hdfs.clone(), waiter.runtime());
+        Ok(Self { namenodes, waiter, public_only, ancestors_checked: OnceLock::new() })
     }
 
-    fn wait<T>(&self, call: impl Future<Output = hdfs_native::Result<T>>) -> Result<T> {
-        Ok(self.runtime.block_on(call)?)
+    fn ask<T>(&self, call: impl AsyncFn(&Client) -> hdfs_native::Result<T>) -> Result<T> {
+        Ok(self.waiter.wait(self.namenodes.ask(call))??)
     }
 
     fn file_status(&self, path: &str) -> Result<FileStatus> {
-        self.wait(self.client.get_file_info(path))
+        self.ask(async |client| client.get_file_info(path).await)
     }
 }
 
@@ -109,9 +104,12 @@ impl Reader for Hdfs {
         if file.isdir {
             return Ok((status_of(&file), Content::Directory(self.list(path)?)));
         }
-        let reader = self.wait(self.client.read(path))?;
+        let reader = self.ask(async |client| client.read(path).await)?;
         let stream = reader.read_range_stream(0, reader.file_length()).map_err(StorageError::from);
-        Ok((status_of(&file), Content::File(Box::new(StreamReader::new(&self.runtime, stream)))))
+        Ok((
+            status_of(&file),
+            Content::File(Box::new(StreamReader::new(&self.waiter.times(REPLICAS), stream))),
+        ))
     }
 
     fn status(&self, path: &str) -> Result<Status> {
@@ -121,29 +119,29 @@ impl Reader for Hdfs {
 
 impl Writer for Hdfs {
     fn make_dir(&self, path: &str, mode: u32) -> Result<()> {
-        self.wait(self.client.mkdirs(path, mode, false))
+        self.ask(async |client| client.mkdirs(path, mode, false).await)
     }
 
     fn create(&self, path: &str, mode: u32) -> Result<Box<dyn Upload>> {
         let options = WriteOptions::default().permission(mode).overwrite(true).create_parent(false);
-        let file = self.wait(self.client.create(path, options))?;
-        Ok(Box::new(HdfsUpload { file, runtime: self.runtime.clone() }))
+        let file = self.ask(async |client| client.create(path, &options).await)?;
+        Ok(Box::new(HdfsUpload { file, waiter: self.waiter.times(REPLICAS) }))
     }
 
     fn rename(&self, from: &str, to: &str) -> Result<()> {
-        self.wait(self.client.rename(from, to, true))
+        self.ask(async |client| client.rename(from, to, true).await)
     }
 
     fn remove(&self, path: &str) -> Result<()> {
-        self.wait(self.client.delete(path, true)).map(drop)
+        self.ask(async |client| client.delete(path, true).await).map(drop)
     }
 
     fn set_group(&self, path: &str, group: &str) -> Result<()> {
-        self.wait(self.client.set_owner(path, None, Some(group)))
+        self.ask(async |client| client.set_owner(path, None, Some(group)).await)
     }
 
     fn list(&self, path: &str) -> Result<Vec<String>> {
-        let files = self.wait(self.client.list_status(path, false))?;
+        let files = self.ask(async |client| client.list_status(path, false).await)?;
         Ok(files
             .iter()
             .filter_map(|file| file.path.rsplit('/').next())
@@ -154,12 +152,12 @@ impl Writer for Hdfs {
 
 struct HdfsUpload {
     file: FileWriter,
-    runtime: Handle,
+    waiter: Waiter,
 }
 
 impl Write for HdfsUpload {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let written = self.runtime.block_on(self.file.write_bytes(Bytes::copy_from_slice(bytes)));
+        let written = self.waiter.wait(self.file.write_bytes(Bytes::copy_from_slice(bytes)))?;
         Ok(written.map_err(StorageError::from)?)
     }
 
@@ -170,7 +168,7 @@ impl Write for HdfsUpload {
 
 impl Upload for HdfsUpload {
     fn finish(mut self: Box<Self>) -> Result<()> {
-        Ok(self.runtime.block_on(self.file.close())?)
+        Ok(self.waiter.wait(self.file.close())??)
     }
 }
 

@@ -4,10 +4,9 @@ use futures_util::TryStreamExt;
 use reqwest::header::{CONTENT_LENGTH, LAST_MODIFIED};
 use reqwest::redirect::{self, Attempt};
 use reqwest::{Certificate, Client, Method, Response, StatusCode};
-use tokio::runtime::Handle;
 use url::Url;
 
-use super::blocking::{StreamReader, runtime};
+use super::blocking::{StreamReader, Waiter};
 use super::error::with_causes;
 use super::{Cause, Content, Policy, Reader, Result, Status, StorageError};
 use keddah_config::HostPort;
@@ -18,12 +17,17 @@ const MAX_REDIRECTS: usize = 10;
 
 pub struct Http {
     client: Client,
-    runtime: Handle,
+    waiter: Waiter,
     server: Url,
 }
 
 impl Http {
-    pub fn connect(url: &ResourceUrl, policy: &Policy, trusted_pem: Option<&str>) -> Result<Self> {
+    pub fn connect(
+        url: &ResourceUrl,
+        policy: &Policy,
+        trusted_pem: Option<&str>,
+        waiter: Waiter,
+    ) -> Result<Self> {
         let host = super::policy::host_name(url.host.as_deref())?;
         let port = url.port.unwrap_or(if url.scheme == "https" { 443 } else { 80 });
         let server = Url::parse(&format!("{}://{}", url.scheme, HostPort { host, port }));
@@ -44,7 +48,7 @@ impl Http {
         // The first fails on a host with no certificates of its own, where plain HTTP must work.
         let client = builder().tls_certs_merge(trusted.clone()).build();
         let client = client.or_else(|_| builder().tls_certs_only(trusted).build())?;
-        Ok(Self { client, runtime: runtime()?, server })
+        Ok(Self { client, waiter, server })
     }
 
     fn request(&self, method: Method, path: &str) -> Result<Response> {
@@ -52,7 +56,7 @@ impl Http {
         if let Ok(mut segments) = url.path_segments_mut() {
             segments.clear().extend(path.split('/').skip(1));
         }
-        Ok(self.runtime.block_on(async { self.client.request(method, url).send().await })?)
+        Ok(self.waiter.wait(async { self.client.request(method, url).send().await })??)
     }
 }
 
@@ -99,7 +103,7 @@ impl Reader for Http {
         let response = self.request(Method::GET, path)?;
         let status = status_of(&response)?;
         let body = response.bytes_stream().map_err(StorageError::from);
-        Ok((status, Content::File(Box::new(StreamReader::new(&self.runtime, body)))))
+        Ok((status, Content::File(Box::new(StreamReader::new(&self.waiter, body)))))
     }
 
     fn status(&self, path: &str) -> Result<Status> {

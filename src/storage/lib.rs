@@ -13,6 +13,7 @@ mod job_directory;
 mod local;
 pub mod logs;
 pub mod map_output;
+mod namenodes;
 mod policy;
 mod s3;
 mod settings;

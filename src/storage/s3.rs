@@ -10,10 +10,9 @@ use object_store::{
     Certificate, ClientOptions, ObjectMeta, ObjectStore, ObjectStoreExt, RetryConfig,
 };
 use serde::{Deserialize, Serialize};
-use tokio::runtime::Handle;
 use url::Url;
 
-use super::blocking::{StreamReader, runtime};
+use super::blocking::{StreamReader, Waiter};
 use super::error::with_causes;
 use super::{Cause, Content, Reader, Result, Status, StorageError};
 use keddah_config::keys::storage::*;
@@ -111,11 +110,11 @@ impl S3Access {
 
 pub struct S3 {
     store: AmazonS3,
-    runtime: Handle,
+    waiter: Waiter,
 }
 
 impl S3 {
-    pub fn connect(access: &S3Access, trusted_pem: Option<&str>) -> Result<Self> {
+    pub fn connect(access: &S3Access, trusted_pem: Option<&str>, waiter: Waiter) -> Result<Self> {
         // Deadlines and retries are the caller's, alike for every file system.
         let mut options = ClientOptions::new().with_allow_http(true).with_timeout_disabled();
         for certificate in Certificate::from_pem_bundle(trusted_pem.unwrap_or_default().as_bytes())?
@@ -145,12 +144,12 @@ impl S3 {
         let build = |options| builder.clone().with_client_options(options).build();
         let store =
             build(options.clone()).or_else(|_| build(options.with_no_system_certificates(true)))?;
-        Ok(Self { store, runtime: runtime()? })
+        Ok(Self { store, waiter })
     }
 
     /// A directory is a prefix that some object has. It has no time of its own.
     fn names_under(&self, prefix: &Path) -> Result<Vec<String>> {
-        let listing = self.runtime.block_on(self.store.list_with_delimiter(Some(prefix)))?;
+        let listing = self.waiter.wait(self.store.list_with_delimiter(Some(prefix)))??;
         let objects = listing.objects.into_iter().map(|object| object.location);
         let paths: Vec<Path> = objects.chain(listing.common_prefixes).collect();
         if paths.is_empty() {
@@ -173,9 +172,8 @@ fn status_of(object: &ObjectMeta) -> Status {
 impl Reader for S3 {
     fn open(&self, path: &str) -> Result<(Status, Content)> {
         let path = object_path(path)?;
-        let found =
-            (!path.as_ref().is_empty()).then(|| self.runtime.block_on(self.store.get(&path)));
-        match found {
+        let found = (!path.as_ref().is_empty()).then(|| self.waiter.wait(self.store.get(&path)));
+        match found.transpose()? {
             None | Some(Err(object_store::Error::NotFound { .. })) => {
                 Ok((Status::default(), Content::Directory(self.names_under(&path)?)))
             }
@@ -183,16 +181,15 @@ impl Reader for S3 {
                 let object = object?;
                 let status = status_of(&object.meta);
                 let body = object.into_stream().map_err(StorageError::from);
-                Ok((status, Content::File(Box::new(StreamReader::new(&self.runtime, body)))))
+                Ok((status, Content::File(Box::new(StreamReader::new(&self.waiter, body)))))
             }
         }
     }
 
     fn status(&self, path: &str) -> Result<Status> {
         let path = object_path(path)?;
-        let found =
-            (!path.as_ref().is_empty()).then(|| self.runtime.block_on(self.store.head(&path)));
-        match found {
+        let found = (!path.as_ref().is_empty()).then(|| self.waiter.wait(self.store.head(&path)));
+        match found.transpose()? {
             None | Some(Err(object_store::Error::NotFound { .. })) => {
                 self.names_under(&path).map(|_| Status::default())
             }

@@ -3,6 +3,7 @@ use std::collections::BTreeMap;
 use serde::{Deserialize, Serialize};
 use url::Url;
 
+use super::blocking::Patience;
 use super::{Cause, Result};
 use keddah_config::keys::addresses::DEFAULT_FS;
 use keddah_config::{Config, ConfigError};
@@ -13,6 +14,8 @@ use keddah_model::ResourceUrl;
 pub struct Settings {
     default_fs: ResourceUrl,
     pub(super) hdfs: BTreeMap<String, String>,
+    #[serde(default)]
+    pub(super) patience: Patience,
 }
 
 impl Settings {
@@ -21,7 +24,11 @@ impl Settings {
         // Hadoop reads a bare host:port as HDFS.
         let url = if written.contains('/') { written } else { format!("hdfs://{written}") };
         let default_fs = parse_url(&url).map_err(|error| config.invalid(&DEFAULT_FS, error))?;
-        Ok(Self { default_fs, hdfs: super::hdfs::client_settings(config)? })
+        Ok(Self {
+            default_fs,
+            hdfs: super::hdfs::client_settings(config)?,
+            patience: Patience::from_config(config)?,
+        })
     }
 
     /// Reads a URL, or an absolute path on the default file system.

@@ -5,6 +5,7 @@ use std::io::Read;
 
 use serde::{Deserialize, Serialize};
 
+use super::blocking::{Patience, Waiter};
 use super::hdfs::Hdfs;
 use super::http::Http;
 use super::local::Local;
@@ -47,6 +48,8 @@ pub struct Source {
     /// Whether to refuse what not everyone may read.
     public_only: bool,
     access: Access,
+    #[serde(default)]
+    patience: Patience,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -66,7 +69,7 @@ impl Source {
         secrets: &BTreeMap<String, Vec<u8>>,
     ) -> Result<Self> {
         let settings = Settings::from_config(config)?;
-        let url = settings.qualify(url);
+        let (url, patience) = (settings.qualify(url), settings.patience);
         if !url.path.starts_with('/') {
             return Err(Cause::Other.with("the path must be absolute"));
         }
@@ -82,7 +85,7 @@ impl Source {
                 trusted_pem: trusted_pem(config)?,
             },
         };
-        Ok(Self { url, public_only: false, access })
+        Ok(Self { url, public_only: false, access, patience })
     }
 
     /// To be read only if everyone may read it, so with no secret of the job's.
@@ -98,17 +101,20 @@ impl Source {
     }
 
     pub fn connect(&self) -> Result<Box<dyn Reader>> {
-        let Self { url, public_only, access } = self;
+        let Self { url, public_only, access, patience } = self;
         Ok(match access {
             Access::Local => Box::new(Local { public_only: *public_only }),
             Access::Hdfs { settings, user } => {
                 Box::new(Hdfs::connect(settings, user, url, *public_only)?)
             }
-            Access::Http { policy, trusted_pem } => {
-                Box::new(Http::connect(url, policy, trusted_pem.as_deref())?)
-            }
+            Access::Http { policy, trusted_pem } => Box::new(Http::connect(
+                url,
+                policy,
+                trusted_pem.as_deref(),
+                Waiter::new(*patience)?,
+            )?),
             Access::S3 { access, trusted_pem } => {
-                Box::new(S3::connect(access, trusted_pem.as_deref())?)
+                Box::new(S3::connect(access, trusted_pem.as_deref(), Waiter::new(*patience)?)?)
             }
         })
     }

@@ -12,7 +12,8 @@ keys! {
     DOWNLOADS_PER_SERVER: Positive<usize> = "yarn.nodemanager.localizer.fetch.thread-count", "4", reload;
     /// How many downloads run at once in all, silent ones included. One server gets at most half.
     MAX_DOWNLOADS: Positive<usize> = "keddah.localizer.max-downloads", "64", reload;
-    /// An attempt that makes no progress for this long fails.
+    /// An attempt that makes no progress for this long fails. Commands and log uploads wait as
+    /// long for a silent file system.
     IDLE_TIMEOUT: Positive<Seconds> = "keddah.localizer.idle-timeout", "60s", reload;
     /// A download fails after this long, all attempts included.
     TIMEOUT: Positive<Seconds> = "keddah.localizer.timeout", "1h", reload;

@@ -3,7 +3,7 @@ use std::fs;
 use keddah_model::*;
 use keddah_storage::{self as storage, Settings};
 use keddah_test_support::hadoop::{Client, Hdfs, Site, java_home, test_cache};
-use keddah_test_support::{Cluster, RunToEnd, Scratch, User};
+use keddah_test_support::{Cluster, RunToEnd, Scratch, User, wait_until};
 
 use crate::harness::*;
 
@@ -113,4 +113,34 @@ context.stop()
         &cached,
         &[&format!("{}/staging/", hdfs.uri()), "__spark_conf__.zip", "factor.txt"],
     );
+}
+
+#[test]
+#[ignore = "hadoop stage"]
+fn a_silent_first_namenode_is_passed_over_by_client_worker_and_uploader() {
+    let (hdfs, silent) =
+        (Hdfs::start(&Site::new()), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    hdfs.put("/file", "from the second\n");
+    let site = Site::new()
+        .set("dfs.nameservices", "pair")
+        .set("dfs.ha.namenodes.pair", "first,second")
+        .set("dfs.namenode.rpc-address.pair.first", silent.local_addr().unwrap())
+        .set("dfs.namenode.rpc-address.pair.second", hdfs.uri().trim_start_matches("hdfs://"))
+        .set("yarn.log-aggregation-enable", true)
+        .set("yarn.nodemanager.remote-app-log-dir", "hdfs://pair/logs")
+        // Each of them fails unless it gets through in this time.
+        .set("keddah.localizer.idle-timeout", "40s")
+        .set("keddah.localizer.attempts", 1)
+        .arguments();
+    let cluster = Cluster::start(&Vec::from_iter(site.iter().map(String::as_str)));
+    let mut run = cluster.keddah(&["run", "--json", "--file", "hdfs://pair/file"]);
+    let finished = run.args(&site).args(["--", "cat", "file"]).run().expect_code(0);
+    assert_says(&finished.stderr, &["from the second"]);
+
+    let id = finished.json()["application_id"].as_str().unwrap().to_owned();
+    let application = format!("/logs/{}/bucket-logs-tfile/0001/{id}", User::current().name);
+    wait_until("the logs are uploaded", || {
+        let listing = hdfs.web("GET", &application, "op=LISTSTATUS").stdout;
+        listing.contains("pathSuffix") && !listing.contains(".tmp")
+    });
 }

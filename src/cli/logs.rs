@@ -1,7 +1,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 use std::process::ExitCode;
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use anyhow::{bail, ensure};
 use tokio::sync::{mpsc, watch};
@@ -95,7 +95,7 @@ struct Printer {
 
 impl Printer {
     fn print(&self, container: ContainerId, name: &str, bytes: &[u8]) {
-        let mut last = self.last.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last = self.last.lock().expect("no holder panics");
         let has_headings = !(self.args.names_one_container() && self.args.file.len() == 1);
         let gap = match &*last {
             _ if bytes.is_empty() => return,

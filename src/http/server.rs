@@ -62,14 +62,14 @@ pub async fn serve(
         .fallback(async || Problem::not_found("there is nothing at this address"))
         .layer(from_fn(page::explain_problems))
         .layer(from_fn_with_state(names, guard));
-    let full = format!(
-        "HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nContent-Type: text/plain\r\n\r\n\
-         this port has its limit of {MAX_CONNECTIONS} connections; try again\n"
-    );
+    let full = "HTTP/1.1 503 Service Unavailable\r\nConnection: close\r\nContent-Type: text/plain\r\n\r\n\
+         this port has its limit of connections; try again\n";
     accept_connections(listener, MAX_CONNECTIONS, full.into(), shutdown, |stream| {
         let router = TowerToHyperService::new(router.clone());
         async move {
-            let Ok(peer) = Peer::of(&stream).await else { return };
+            // Asking who it is takes a thread, which an idle connection is not worth.
+            let identify = async { stream.readable().await.and(Peer::of(&stream).await) };
+            let Ok(Ok(peer)) = tokio::time::timeout(HEAD_TIME, identify).await else { return };
             sockopt::set_socket_keepalive(&stream, true).ok();
             sockopt::set_tcp_user_timeout(&stream, STALL_TIME_MS).ok();
             let service = service_fn(move |request: Request<hyper::body::Incoming>| {

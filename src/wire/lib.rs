@@ -1,7 +1,9 @@
 //! Hadoop IPC, SASL, tokens and the protobuf form of the model.
 #![forbid(unsafe_code)]
 
+mod closures;
 mod credentials;
+mod crowd;
 mod error;
 pub mod ipc;
 mod listen;

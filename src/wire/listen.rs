@@ -1,13 +1,32 @@
-use std::sync::Arc;
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use rustix::net::SendFlags;
+use rustix::process::{Resource, getrlimit};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
+use crate::closures::ClosureLog;
+use crate::crowd::Crowd;
+use crate::peer::Origin;
+
+/// Whose a connection is.
+#[derive(Clone)]
+pub(crate) struct Visitor {
+    address: SocketAddr,
+    pub origin: Origin,
+    log: ClosureLog,
+}
+
+impl Visitor {
+    pub fn note_closing(&self, reason: impl std::fmt::Display) {
+        self.log.note(self.address, self.origin, reason);
+    }
+}
+
 /// Runs `serve` for each connection, at most `limit` at once, and ends them all at `shutdown`.
-/// One too many is sent `refusal` and closed.
+/// One too many displaces the oldest of the peer that has the most. If no peer has two, it is sent
+/// `refusal` and closed.
 pub async fn accept_connections<F: Future<Output = ()> + Send + 'static>(
     listener: TcpListener,
     limit: usize,
@@ -15,30 +34,52 @@ pub async fn accept_connections<F: Future<Output = ()> + Send + 'static>(
     shutdown: CancellationToken,
     serve: impl Fn(TcpStream) -> F,
 ) {
-    let slots = Arc::new(Semaphore::new(limit));
+    accept_visitors(listener, limit, refusal, shutdown, move |stream, _| serve(stream)).await;
+}
+
+pub(crate) async fn accept_visitors<F: Future<Output = ()> + Send + 'static>(
+    listener: TcpListener,
+    limit: usize,
+    refusal: Vec<u8>,
+    shutdown: CancellationToken,
+    serve: impl Fn(TcpStream, Visitor) -> F,
+) {
+    // As long a queue as the kernel allows: behind a burst, a short one costs others a second.
+    rustix::net::listen(&listener, i32::MAX).ok();
+    // The other ports, and the daemon's own work, need descriptors too.
+    let descriptors = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
+    let limit = limit.min((descriptors / 3) as usize);
+    let crowd = Crowd::new(limit, limit);
+    let log = ClosureLog::new(listener.local_addr().map_or(0, |address| address.port()));
     let accept = async {
         loop {
-            match listener.accept().await {
-                Ok((stream, _)) => {
-                    let Ok(slot) = slots.clone().try_acquire_owned() else {
-                        let _ = rustix::net::send(&stream, &refusal, SendFlags::NOSIGNAL);
-                        continue;
-                    };
-                    stream.set_nodelay(true).ok();
-                    // Boxed, or the task would have room for it twice in each wrapper.
-                    let connection =
-                        shutdown.clone().run_until_cancelled_owned(Box::pin(serve(stream)));
-                    tokio::spawn(async move {
-                        connection.await;
-                        drop(slot);
-                    });
-                }
+            let (stream, address) = match listener.accept().await {
+                Ok(accepted) => accepted,
                 Err(error) => {
                     // Usually out of descriptors, which trying again at once would not mend.
                     tracing::warn!("cannot accept a connection: {error}");
                     tokio::time::sleep(Duration::from_millis(200)).await;
+                    continue;
                 }
+            };
+            let visitor =
+                Visitor { address, origin: Origin::of(&stream, address), log: log.clone() };
+            if crowd.is_full_of_equals() {
+                let _ = rustix::net::send(&stream, &refusal, SendFlags::NOSIGNAL);
+                visitor.note_closing(format_args!("the port has its limit of {limit} peers"));
+                continue;
             }
+            stream.set_nodelay(true).ok();
+            let place = crowd.enter(visitor.origin);
+            // Boxed, or the task would have room for it twice in each wrapper.
+            let connection = Box::pin(serve(stream, visitor.clone()));
+            tokio::spawn(shutdown.clone().run_until_cancelled_owned(async move {
+                if place.hold(connection).await.is_none() {
+                    visitor.note_closing(format_args!(
+                        "the port has its limit of {limit} connections, and this peer has the most"
+                    ));
+                }
+            }));
         }
     };
     shutdown.run_until_cancelled(accept).await;

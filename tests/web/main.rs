@@ -1,6 +1,7 @@
 //! REST routes, pages and metrics of both daemons.
 
 mod access;
+mod crowding;
 mod hadoop;
 mod node;
 mod pages;

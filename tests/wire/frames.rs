@@ -108,11 +108,48 @@ async fn a_malformed_or_oversized_frame_closes_that_connection_alone() {
 }
 
 #[tokio::test]
-async fn a_peer_that_never_finishes_its_handshake_is_dropped() {
+async fn a_peer_that_never_finishes_its_handshake_is_told_to_try_again() {
+    let server =
+        Running::start_with(false, |it| it.with_handshake_time(Duration::from_secs(1))).await;
+    let reply = read_until_closed(send(&server, SASL).await).await;
+    assert!(
+        reply.contains("RetriableException") && reply.contains("the handshake took"),
+        "{reply}"
+    );
+}
+
+/// As a Java client on a busy host, which connects and then loads its classes.
+#[tokio::test]
+async fn a_handshake_may_pause_for_many_seconds() {
     let server = Running::start().await;
-    let idler = send(&server, SASL).await;
-    assert_eq!(who_am_i(&server.channel(own_login())).await.unwrap(), own_login().user);
-    assert_eq!(read_until_closed(idler).await, "");
+    let mut stream = send(&server, b"").await;
+    tokio::time::sleep(Duration::from_secs(11)).await;
+    stream.write_all(&[handshake(), allocate(0, 1)].concat()).await.unwrap();
+    assert_eq!(read_frame(&mut stream).await[..5], *b"\x06\x08\x00\x10\x00");
+}
+
+#[tokio::test]
+async fn unfinished_large_frames_delay_nobody() {
+    const LARGEST: usize = 32 << 20;
+    for sent in [0, LARGEST - 1] {
+        let server = Running::start().await;
+        let opening =
+            [handshake(), (LARGEST as u32).to_be_bytes().to_vec(), vec![0; sent]].concat();
+        let mut hogs = Vec::new();
+        for _ in 0..8 {
+            hogs.push(send(&server, &opening).await);
+        }
+        // Less than a frame is given to arrive.
+        let client =
+            MasterClient(server.channel(own_login()).with_timeout(Duration::from_secs(30)));
+        let request = FinishMaster { diagnostics: "x".repeat(1 << 20), ..Default::default() };
+        assert_eq!(client.finish_master(&request).await.unwrap_err().message, "1048576 bytes");
+        if sent > 0 {
+            let closed = hogs.into_iter().map(|hog| Box::pin(read_until_closed(hog)));
+            let (reply, ..) = futures_util::future::select_all(closed).await;
+            assert!(reply.contains("too slow to arrive"), "{reply}");
+        }
+    }
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use tokio::time::timeout;
@@ -64,7 +64,7 @@ impl Channel {
 
     /// For connections made from now on.
     pub fn set_token(&self, token: Token) {
-        self.shared.login.lock().unwrap_or_else(PoisonError::into_inner).token = Some(token);
+        self.shared.login.lock().expect("no holder panics").token = Some(token);
     }
 
     pub async fn call(&self, protocol: &str, method: &str, body: Vec<u8>) -> RpcResult<Vec<u8>> {
@@ -76,7 +76,7 @@ impl Channel {
         let (method, protocol) = (method.to_owned(), protocol.to_owned());
         let header = MethodHeader { method, protocol, version: PROTOCOL_VERSION };
         let count = self.shared.addresses.len();
-        let first = self.shared.route.lock().await.index;
+        let first = self.route().await?.index;
         let mut failures = Vec::new();
         for index in (first..first + count).map(|index| index % count) {
             match self.call_at(index, &header, &body).await {
@@ -89,6 +89,18 @@ impl Channel {
             }
         }
         Err(ErrorClass::Transport.with(failures.join("; ")))
+    }
+
+    /// Connects to the address last used. If that fails, the caller knows that nothing was sent.
+    pub async fn open(&self, protocol: &str) -> RpcResult<()> {
+        let index = self.route().await?.index;
+        self.connect(index, protocol).await.map(drop)
+    }
+
+    /// Each caller in the queue may spend its own time on a silent address.
+    async fn route(&self) -> RpcResult<tokio::sync::MutexGuard<'_, Route>> {
+        let route = timeout(self.call_time, self.shared.route.lock()).await;
+        route.map_err(|_| no_answer(&self.shared.addresses.join(", "), self.call_time))
     }
 
     async fn call_at(
@@ -106,15 +118,16 @@ impl Channel {
     }
 
     async fn connect(&self, index: usize, protocol: &str) -> RpcResult<Arc<Connection>> {
-        let mut route = self.shared.route.lock().await;
+        let mut route = self.route().await?;
         if let Some(connection) = &route.connection
             && route.index == index
             && connection.is_open()
         {
             return Ok(connection.clone());
         }
-        let address = &self.shared.addresses[index];
-        let login = self.shared.login.lock().unwrap_or_else(PoisonError::into_inner).clone();
+        let unknown = || ErrorClass::Transport.with("there is no address");
+        let address = self.shared.addresses.get(index).ok_or_else(unknown)?;
+        let login = self.shared.login.lock().expect("no holder panics").clone();
         // With a token this includes SASL, which a busy server answers no sooner than a call.
         let limit = if login.token.is_some() { 3 * CONNECT_TIME } else { CONNECT_TIME };
         let opened = timeout(limit, Connection::open(address, &login, protocol)).await;

@@ -6,7 +6,7 @@ mod connection;
 pub mod digest;
 pub mod frame;
 mod handshake;
-mod lobby;
+mod intake;
 mod server;
 
 pub use auth::{Authenticator, Caller, Proof, TokenBearer};

@@ -1,28 +1,33 @@
+use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use tokio::io::{AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::{Semaphore, mpsc};
+use tokio::sync::mpsc;
 use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::frame::*;
 use super::handshake::{self, Fault};
-use super::lobby::Lobby;
+use super::intake::Intake;
 use super::{Authenticator, Caller};
+use crate::crowd::Crowd;
+use crate::listen::{Visitor, accept_visitors};
 use crate::protobuf::{Message, take_delimited};
 use crate::{ErrorClass, RpcError, RpcResult};
 
 const MAX_CONNECTIONS: usize = 16_384;
 const MAX_CALLS_PER_CONNECTION: usize = 64;
-/// Shared by all requests over [`MAX_HANDSHAKE_FRAME`] on one port.
-const LARGE_REQUEST_BUDGET: usize = 256 << 20;
+const MAX_HANDSHAKES: usize = 4096;
+const MAX_HANDSHAKES_OF_ONE_PEER: usize = 512;
 /// Small, since every connection has one; a longer frame is read past it.
 const READ_BUFFER: usize = 2048;
-const HANDSHAKE_TIME: Duration = Duration::from_secs(10);
+/// A Java client connects, and only then loads its classes for SASL and for its first call, with
+/// which it sends the end of its handshake. On a busy host that takes many seconds.
+const HANDSHAKE_TIME: Duration = Duration::from_secs(60);
 const FRAME_TIME: Duration = Duration::from_secs(60);
 const IDLE_TIME: Duration = Duration::from_secs(600);
 
@@ -63,14 +68,25 @@ impl Service {
 pub struct Server {
     policy: Arc<dyn Authenticator>,
     services: Vec<Service>,
-    large_requests: Arc<Semaphore>,
-    lobby: Lobby,
+    intake: Intake,
+    /// The connections that have not yet said who they are.
+    lobby: Crowd,
+    handshake_time: Duration,
 }
 
 impl Server {
     pub fn new(policy: Arc<dyn Authenticator>) -> Self {
-        let large_requests = Arc::new(Semaphore::new(LARGE_REQUEST_BUDGET));
-        Self { policy, services: Vec::new(), large_requests, lobby: Lobby::default() }
+        Self {
+            policy,
+            services: Vec::new(),
+            intake: Intake::new(),
+            lobby: Crowd::new(MAX_HANDSHAKES, MAX_HANDSHAKES_OF_ONE_PEER),
+            handshake_time: HANDSHAKE_TIME,
+        }
+    }
+
+    pub fn with_handshake_time(self, handshake_time: Duration) -> Self {
+        Self { handshake_time, ..self }
     }
 
     pub fn with(mut self, service: Service) -> Self {
@@ -81,42 +97,54 @@ impl Server {
     /// Serves until `shutdown`, which also closes every connection.
     pub async fn serve(self, listener: TcpListener, shutdown: CancellationToken) {
         let server = Arc::new(self);
-        let full = format!("this port has its limit of {MAX_CONNECTIONS} connections; try again");
+        let full = "this port has its limit of connections; try again";
         let full = fatal_frame(ErrorClass::Retriable.with(full));
-        crate::accept_connections(listener, MAX_CONNECTIONS, full, shutdown, |stream| {
+        accept_visitors(listener, MAX_CONNECTIONS, full, shutdown, |stream, visitor| {
             let server = server.clone();
-            async move { server.converse(stream).await }
+            async move { server.converse(stream, visitor).await }
         })
         .await;
     }
 
-    async fn converse(&self, stream: TcpStream) {
-        let Ok(address) = stream.peer_addr() else { return };
+    async fn converse(&self, stream: TcpStream, visitor: Visitor) {
         let mut stream = BufReader::with_capacity(READ_BUFFER, stream);
         // Boxed, or the task would keep room for a copy in each wrapper for as long as it lives.
-        let handshake =
-            in_time(HANDSHAKE_TIME, Box::pin(handshake::accept(&mut stream, &*self.policy)));
-        let Some(caller) = self.lobby.hold(address.ip(), handshake).await else { return };
-        let unread = std::io::Cursor::new(stream.buffer().to_vec());
+        let handshake = Box::pin(async {
+            // Only a check that the port is open.
+            if stream.fill_buf().await?.is_empty() {
+                return Ok(None);
+            }
+            handshake::accept(&mut stream, &*self.policy).await.map(Some)
+        });
+        let handshake = in_time("the handshake", self.handshake_time, handshake);
+        let Some(caller) = self.lobby.enter(visitor.origin).hold(handshake).await else {
+            return visitor
+                .note_closing("too many handshakes are unfinished, most of them this peer's");
+        };
+        let unread = io::Cursor::new(stream.buffer().to_vec());
         let (reader, mut writer) = stream.into_inner().into_split();
         let mut reader =
             BufReader::with_capacity(READ_BUFFER, tokio::io::AsyncReadExt::chain(unread, reader));
         let fault = match caller {
             Err(fault) => fault,
-            Ok(caller) => {
+            Ok(None) => return,
+            Ok(Some(caller)) => {
                 let (replies, outbox) = mpsc::channel(MAX_CALLS_PER_CONNECTION);
                 tokio::select! {
-                    Err(fault) = self.read_calls(&mut reader, Arc::new(caller), replies) => fault,
-                    _ = write_replies(&mut writer, outbox) => return,
+                    ended = self.read_calls(&mut reader, Arc::new(caller), replies) => match ended {
+                        Ok(()) => return,
+                        Err(fault) => fault,
+                    },
+                    Err(error) = write_replies(&mut writer, outbox) => Fault::Io(error),
                 }
             }
         };
         let error = match fault {
-            Fault::Io(error) => return tracing::trace!(%address, "connection ended: {error}"),
+            Fault::Io(error) => return visitor.note_closing(error),
             Fault::Malformed(reason) => ErrorClass::Server.with(reason),
             Fault::Refused(error) => error,
         };
-        tracing::info!(%address, "closing a connection: {:?}", error.message);
+        visitor.note_closing(&error);
         // Closing with input unread resets the connection, and the peer may lose the reason.
         let farewell = async {
             writer.write_all(&fatal_frame(error)).await?;
@@ -126,21 +154,28 @@ impl Server {
         timeout(Duration::from_secs(1), farewell).await.ok();
     }
 
+    /// Until the peer leaves between two calls.
     async fn read_calls(
         &self,
-        reader: &mut BufReader<tokio::io::Chain<std::io::Cursor<Vec<u8>>, OwnedReadHalf>>,
+        reader: &mut BufReader<tokio::io::Chain<io::Cursor<Vec<u8>>, OwnedReadHalf>>,
         caller: Arc<Caller>,
         replies: mpsc::Sender<Vec<u8>>,
-    ) -> Result<std::convert::Infallible, Fault> {
+    ) -> Result<(), Fault> {
         let disconnected = CancellationToken::new();
         let _on_return = disconnected.clone().drop_guard();
         loop {
-            let closed = || Fault::Io(std::io::ErrorKind::BrokenPipe.into());
+            let closed = || Fault::Io(io::ErrorKind::BrokenPipe.into());
             let slot = replies.clone().reserve_owned().await.map_err(|_| closed())?;
-            let length = in_time(IDLE_TIME, read_length(reader, MAX_REQUEST_FRAME)).await?;
-            let charge = if length > MAX_HANDSHAKE_FRAME { length as u32 } else { 0 };
-            let budget = self.large_requests.clone().acquire_many_owned(charge).await;
-            let request = in_time(FRAME_TIME, read_body(reader, length)).await?;
+            match timeout(IDLE_TIME, reader.fill_buf()).await {
+                Ok(Ok([]) | Err(_)) => return Ok(()),
+                Ok(Ok(_)) => (),
+                Err(_) => return Err(io::Error::other(format!("idle for {IDLE_TIME:?}")).into()),
+            }
+            let request = Box::pin(async {
+                let length = read_length(reader, MAX_REQUEST_FRAME).await?;
+                self.intake.read(reader, length).await
+            });
+            let (request, charge) = in_time("a request", FRAME_TIME, request).await?;
 
             let mut input = request.as_slice();
             let call = match take_message::<RequestHeader>(&mut input)?.call {
@@ -148,7 +183,16 @@ impl Server {
                 call @ 0.. => call,
                 call => return Err(Fault::Malformed(format!("call {call} is out of place"))),
             };
-            let method = self.find(&take_message(&mut input)?);
+            let method = self.find(&take_message(&mut input)?).and_then(|method| {
+                // It would hold its memory for as long as it waits.
+                match method.is_long_poll && !charge.is_empty() {
+                    true => Err(ErrorClass::Yarn.with(format!(
+                        "{} takes at most {MAX_HANDSHAKE_FRAME} bytes",
+                        method.name
+                    ))),
+                    false => Ok(method),
+                }
+            });
             let body = take_delimited(&mut input)?.to_vec();
             let abandon = method
                 .as_ref()
@@ -161,7 +205,7 @@ impl Server {
                 {
                     slot.send(reply_frame(call, result));
                 }
-                drop(budget);
+                drop(charge);
             });
         }
     }
@@ -184,11 +228,15 @@ impl Server {
     }
 }
 
-async fn in_time<T, E: Into<Fault>>(
+/// A Java client tries again when it is told to, and not when its handshake is merely cut off.
+async fn in_time<T>(
+    what: &str,
     limit: Duration,
-    step: impl Future<Output = Result<T, E>>,
+    step: impl Future<Output = Result<T, Fault>>,
 ) -> Result<T, Fault> {
-    timeout(limit, step).await.map_err(|elapsed| Fault::Io(elapsed.into()))?.map_err(Into::into)
+    let late =
+        |_| ErrorClass::Retriable.with(format!("{what} took more than {limit:?}; try again"));
+    timeout(limit, step).await.map_err(late)?
 }
 
 fn fatal_frame(error: RpcError) -> Vec<u8> {
@@ -205,9 +253,10 @@ fn reply_frame(call: i32, result: RpcResult<Vec<u8>>) -> Vec<u8> {
 async fn write_replies(
     writer: &mut OwnedWriteHalf,
     mut outbox: mpsc::Receiver<Vec<u8>>,
-) -> Result<(), Fault> {
+) -> io::Result<()> {
+    let unread = |_| io::Error::other(format!("the peer left a reply unread for {FRAME_TIME:?}"));
     while let Some(reply) = outbox.recv().await {
-        in_time(FRAME_TIME, writer.write_all(&reply)).await?;
+        timeout(FRAME_TIME, writer.write_all(&reply)).await.map_err(unread)??;
     }
     Ok(())
 }

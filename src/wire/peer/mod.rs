@@ -2,12 +2,13 @@
 
 mod sockets;
 
-use std::collections::BTreeSet;
+use std::collections::BTreeMap;
 use std::fs;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex, Once};
+use std::time::{Duration, Instant};
 
 use tokio::net::TcpStream;
 
@@ -16,6 +17,8 @@ use sockets::Socket;
 /// Sockets made beneath cgroups of these names belong to jobs.
 const JOB_CGROUPS: [&str; 2] = ["keddah-containers", "keddah-workers"];
 const MAX_REMEMBERED_CGROUPS: usize = 4096;
+/// A search can also fail for want of descriptors, so its "no" does not hold for ever.
+const FAILED_SEARCH_LIFE: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LocalUser {
@@ -41,13 +44,51 @@ pub struct Peer {
 impl Peer {
     pub async fn of(stream: &TcpStream) -> std::io::Result<Self> {
         let (address, ours) = (canonical(stream.peer_addr()?), canonical(stream.local_addr()?));
-        let local = if address.ip().is_loopback() || address.ip() == ours.ip() {
+        let local = if is_local(address, ours) {
             tokio::task::spawn_blocking(move || identify(address, ours)).await?
         } else {
             None
         };
         Ok(Self { address, local })
     }
+}
+
+/// What connections are counted by, before anything is known of their sender. It grants nothing.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Origin {
+    Host(IpAddr),
+    /// Users and jobs of this host share its addresses, and can pick any on loopback.
+    Local {
+        uid: u32,
+        cgroup: Option<u64>,
+    },
+}
+
+impl Origin {
+    pub fn of(stream: &TcpStream, address: SocketAddr) -> Self {
+        let address = canonical(address);
+        let ours = stream.local_addr().map(canonical).ok();
+        let Some(ours) = ours.filter(|ours| is_local(address, *ours)) else {
+            return Self::Host(address.ip());
+        };
+        match sockets::diagnose(address, ours) {
+            Some(Socket { uid, cgroup, .. }) => Self::Local { uid, cgroup },
+            None => Self::Host(ours.ip()),
+        }
+    }
+}
+
+impl std::fmt::Display for Origin {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Host(host) => write!(f, "host {host}"),
+            Self::Local { uid, .. } => write!(f, "local uid {uid}"),
+        }
+    }
+}
+
+fn is_local(theirs: SocketAddr, ours: SocketAddr) -> bool {
+    theirs.ip().is_loopback() || theirs.ip() == ours.ip()
 }
 
 fn canonical(end: SocketAddr) -> SocketAddr {
@@ -91,21 +132,23 @@ fn identify_by_process(theirs: SocketAddr, ours: SocketAddr) -> Option<LocalUser
 /// False also for a cgroup that is gone or out of sight. A cgroup's id is its directory's inode
 /// number; it is never reused, and a v2 cgroup cannot be moved.
 fn is_outside_jobs(cgroup: u64) -> bool {
-    static OUTSIDE: Mutex<BTreeSet<u64>> = Mutex::new(BTreeSet::new());
+    static SEARCHED: Mutex<BTreeMap<u64, (bool, Instant)>> = Mutex::new(BTreeMap::new());
     static ROOT: LazyLock<Option<PathBuf>> = LazyLock::new(|| {
         let mounts = procfs::process::Process::myself().ok()?.mountinfo().ok()?;
         Some(mounts.into_iter().find(|mount| mount.fs_type == "cgroup2")?.mount_point)
     });
-    if OUTSIDE.lock().is_ok_and(|outside| outside.contains(&cgroup)) {
-        return true;
+    // Held for the search, so that a job's flood of connections costs one.
+    let mut searched = SEARCHED.lock().expect("no holder panics");
+    if let Some(&(found, at)) = searched.get(&cgroup)
+        && (found || at.elapsed() < FAILED_SEARCH_LIFE)
+    {
+        return found;
     }
     let found = ROOT.as_deref().is_some_and(|root| search_outside_jobs(root, cgroup));
-    if found && let Ok(mut outside) = OUTSIDE.lock() {
-        if outside.len() == MAX_REMEMBERED_CGROUPS {
-            outside.pop_first();
-        }
-        outside.insert(cgroup);
+    if searched.len() == MAX_REMEMBERED_CGROUPS {
+        searched.pop_first();
     }
+    searched.insert(cgroup, (found, Instant::now()));
     found
 }
 

@@ -88,7 +88,9 @@ struct Expiry;
 impl Form<Option<Millis>> for Expiry {
     fn put(expires_at: &Option<Millis>, out: &mut Writer, tag: u32) {
         let (text, remaining) = match *expires_at {
-            Some(instant) => (hadoop_timestamp(instant), (instant - now_millis()).max(0) / 1000),
+            Some(instant) => {
+                (hadoop_timestamp(instant), instant.saturating_sub(now_millis()).max(0) / 1000)
+            }
             None => ("UNLIMITED".to_owned(), -1),
         };
         out.nested(tag, |entry| {

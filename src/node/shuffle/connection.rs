@@ -12,6 +12,7 @@ use tokio::net::TcpStream;
 use tokio::sync::oneshot;
 use tokio::time::timeout;
 
+use super::slots::Slot;
 use super::{Job, Service};
 use keddah_storage::map_output::{Outputs, Segment};
 use keddah_wire::shuffle::{PROTOCOL_HEADERS, Refusal, Request};
@@ -25,15 +26,13 @@ const THREAD_STACK_BYTES: usize = 256 << 10;
 const MAX_SEND_BYTES: u64 = 1 << 30;
 
 pub async fn serve(service: Arc<Service>, mut stream: TcpStream) {
-    let slot = service.slots.try_acquire();
+    // Only a signed request earns one, or idle connections would take them all.
+    let mut slot = None;
     let (mut received, mut patience) = (Vec::new(), HEAD_TIMEOUT);
     loop {
         let reading = timeout(patience, read_request(&mut stream, &mut received));
         let Ok(Some(request)) = reading.await else { return };
-        let admitted = request.and_then(|request| match slot {
-            Ok(_) => Reply::to(request, &service),
-            Err(_) => Err(Refusal::Busy),
-        });
+        let admitted = request.and_then(|request| Reply::to(request, &service, slot.take()));
         let reply = match admitted {
             Ok(reply) => reply,
             Err(refusal) => {
@@ -42,6 +41,7 @@ pub async fn serve(service: Arc<Service>, mut stream: TcpStream) {
             }
         };
         let application = reply.job.application;
+        slot = Some(reply.slot.clone());
         match reply.send_from_thread(stream).await {
             Ok(Some(kept)) => (stream, patience) = (kept, service.keep_alive_timeout),
             Ok(None) => return,
@@ -93,13 +93,20 @@ struct Reply {
     request: Request,
     job: Job,
     hash: String,
+    /// Held by the thread too, which outlives a connection that is displaced.
+    slot: Arc<Slot>,
 }
 
 impl Reply {
-    fn to(request: Request, service: &Arc<Service>) -> Result<Self, Refusal> {
+    fn to(
+        request: Request,
+        service: &Arc<Service>,
+        slot: Option<Arc<Slot>>,
+    ) -> Result<Self, Refusal> {
         let job = service.jobs().get(&request.application).cloned().ok_or(Refusal::Unauthorized)?;
         let hash = request.authenticate(&job.key, service.port)?;
-        Ok(Self { service: service.clone(), request, job, hash })
+        let slot = slot.or_else(|| service.slots.take(&job.user)).ok_or(Refusal::Busy)?;
+        Ok(Self { service: service.clone(), request, job, hash, slot })
     }
 
     /// Gives the stream back if it stays open for another request.
@@ -107,7 +114,11 @@ impl Reply {
         let stream = stream.into_std()?;
         let (done, outcome) = oneshot::channel();
         let thread = std::thread::Builder::new().name("shuffle".into());
-        thread.stack_size(THREAD_STACK_BYTES).spawn(move || done.send(self.send(stream)).ok())?;
+        thread.stack_size(THREAD_STACK_BYTES).spawn(move || {
+            let sent = self.send(stream);
+            drop(self);
+            done.send(sent).ok()
+        })?;
         outcome.await.map_err(io::Error::other)??.map(TcpStream::from_std).transpose()
     }
 

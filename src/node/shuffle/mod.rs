@@ -1,6 +1,7 @@
 //! The `mapreduce_shuffle` auxiliary service: reducers fetch map output from it over HTTP.
 
 mod connection;
+mod slots;
 #[cfg(test)]
 mod tests;
 
@@ -12,7 +13,6 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpListener;
-use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 
 use keddah_config::Config;
@@ -43,7 +43,7 @@ struct Service {
     local_dirs: Vec<PathBuf>,
     always_keep_alive: bool,
     keep_alive_timeout: Duration,
-    slots: Semaphore,
+    slots: Arc<slots::Slots>,
     jobs: Mutex<HashMap<ApplicationId, Job>>,
 }
 
@@ -88,7 +88,7 @@ impl Shuffle {
             keep_alive_timeout: config
                 .get(&SHUFFLE_KEEP_ALIVE_TIMEOUT)?
                 .max(Duration::from_secs(1)),
-            slots: Semaphore::new(limit),
+            slots: slots::Slots::new(limit),
             jobs: Mutex::new(jobs.collect()),
         });
         let shuffle = Self { service: service.clone(), store, shutdown: CancellationToken::new() };

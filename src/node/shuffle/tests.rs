@@ -207,6 +207,10 @@ async fn connections_are_kept_alive_and_limited() {
     let node = Node::start(Config::default().with(&SHUFFLE_MAX_CONNECTIONS, 1)).await;
     node.write_output("attempt_a", &[b"zero", b"one"]);
     let request = |reduce| node.request(KEY, &target(reduce, "attempt_a&keepAlive=true"));
+    let mut idle = Vec::new();
+    for _ in 0..300 {
+        idle.push(node.connect().await);
+    }
     let mut kept = node.connect().await;
     assert_eq!(exchange(&mut kept, &request(0)).await.body, segment("attempt_a", 0, b"zero"));
     let refused = node.fetch(0, "attempt_a").await;

@@ -133,6 +133,10 @@ impl Staging {
         Ok(Self { directory, temporary, limits, entries: Mutex::new(entries) })
     }
 
+    pub fn limit_of_one_user(&self) -> u64 {
+        self.limits.per_user.min(self.limits.total)
+    }
+
     pub fn bytes(&self) -> u64 {
         lock(&self.entries).values().map(|entry| entry.size).sum()
     }

@@ -16,6 +16,9 @@ use keddah_model::*;
 /// The longest that a server holds a long poll before it answers that nothing changed.
 pub const LONG_POLL: Duration = Duration::from_secs(20);
 
+/// The alias of the secret in which an AM finds what an earlier attempt left for it.
+pub const BEQUEST: &str = "keddah.bequest";
+
 /// The answer to a call about several containers.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Batch<T> {
@@ -72,6 +75,7 @@ macro_rules! protocol {
         }
 
         impl $client {
+            pub const PROTOCOL: &str = $name;
             pub const RECODERS: &[Recoder] = &[$(
                 |bytes| Some(<$request_body as Body<$request>>::encode(&<$request_body>::decode(bytes).ok()?)),
                 |bytes| Some(<$reply_body as Body<$reply>>::encode(&<$reply_body>::decode(bytes).ok()?)),
@@ -188,6 +192,8 @@ protocol! {
     /// Beside [`ClientProtocol`].
     ClientExtension, ClientExtensionClient, client_extension, "keddah.Client" {
         "stage" fn stage(StageChunk as Plain) -> StageProgress as Plain;
+        /// The most bytes that one user may have staged.
+        "stagingLimit" fn staging_limit(() as Json) -> u64 as Json;
         /// Answers once the version differs from the one seen, or after [`LONG_POLL`].
         "watch" polls = true fn watch(Watch as Json) -> ApplicationDetail as Json;
         "overview" fn overview(() as Json) -> ClusterOverview as Json;
@@ -200,6 +206,8 @@ protocol! {
     MasterExtension, MasterExtensionClient, master_extension, "keddah.Master" {
         /// Answers once `allocate` would return something or fail, or after [`LONG_POLL`].
         "waitForAllocation" polls = true fn wait_for_allocation(() as Json) -> () as Json;
+        /// Stores the bytes that later attempts will find in their credentials, as [`BEQUEST`].
+        "bequeath" fn bequeath(Vec<u8> as Wrapped) -> () as Plain;
     }
 }
 

@@ -59,6 +59,10 @@ impl MasterProtocol for Port {
 }
 
 impl MasterExtension for Port {
+    async fn bequeath(&self, _: &Caller, _: Vec<u8>) -> RpcResult<()> {
+        Err(ErrorClass::Yarn.with("this port keeps nothing"))
+    }
+
     async fn wait_for_allocation(&self, _: &Caller, (): ()) -> RpcResult<()> {
         let _on_drop = self.poll_dropped.clone().drop_guard();
         self.poll_started.notify_one();
@@ -78,6 +82,10 @@ impl Running {
     }
 
     async fn start_as(is_standby: bool) -> Self {
+        Self::start_with(is_standby, |server| server).await
+    }
+
+    async fn start_with(is_standby: bool, adjust: impl FnOnce(Server) -> Server) -> Self {
         let key = MasterKey { id: 1, bytes: vec![7; 8] };
         let port = Arc::new(Port {
             key,
@@ -88,7 +96,7 @@ impl Running {
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let (address, stop) =
             (listener.local_addr().unwrap().to_string(), CancellationToken::new());
-        let server = Server::new(port.clone())
+        let server = adjust(Server::new(port.clone()))
             .with(Service::master(port.clone()))
             .with(Service::master_extension(port.clone()));
         tokio::spawn(server.serve(listener, stop.clone()));

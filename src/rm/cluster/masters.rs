@@ -45,7 +45,7 @@ impl Cluster {
     }
 
     /// The application, if `attempt` is its current one and has been launched and not ended.
-    fn of_master(&self, attempt: AttemptId) -> RpcResult<&Application> {
+    pub(super) fn of_master(&self, attempt: AttemptId) -> RpcResult<&Application> {
         let application = self.applications.get(&attempt.application);
         let is_launched = |application: &&Application| {
             application.attempt().is_some_and(|it| it.state != AttemptState::Scheduled)

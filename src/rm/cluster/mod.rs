@@ -3,6 +3,7 @@
 
 mod application;
 mod attempts;
+mod bequest;
 mod containers;
 mod decommission;
 mod heartbeat;

@@ -13,8 +13,8 @@ use keddah_model::{
 };
 use keddah_wire::{Credentials, ErrorClass, RpcError, RpcResult};
 
-const MOST_CONTEXT_BYTES: usize = 4 << 20;
-const MOST_CONTEXT_BYTES_IN_ALL: usize = 512 << 20;
+pub(super) const MOST_CONTEXT_BYTES: usize = 4 << 20;
+pub(super) const MOST_CONTEXT_BYTES_IN_ALL: usize = 512 << 20;
 const MOST_SUMMARY_BYTES: usize = 32 << 10;
 const LONGEST_TEXT: usize = 4096;
 const MOST_LIST_ITEMS: usize = 100;

@@ -196,6 +196,11 @@ impl ClientExtension for Manager {
         .await
     }
 
+    async fn staging_limit(&self, caller: &Caller, (): ()) -> RpcResult<u64> {
+        self.who(caller).await?;
+        Ok(self.staging.limit_of_one_user())
+    }
+
     async fn watch(&self, caller: &Caller, watch: Watch) -> RpcResult<ApplicationDetail> {
         let who = self.who(caller).await?;
         self.driver

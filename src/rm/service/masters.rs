@@ -26,6 +26,11 @@ impl MasterProtocol for Manager {
 }
 
 impl MasterExtension for Manager {
+    async fn bequeath(&self, caller: &Caller, bequest: Vec<u8>) -> RpcResult<()> {
+        let attempt = caller.am_token()?.attempt;
+        self.driver.call(|cluster| cluster.bequeath(attempt, bequest)).await
+    }
+
     async fn wait_for_allocation(&self, caller: &Caller, (): ()) -> RpcResult<()> {
         let attempt = caller.am_token()?.attempt;
         self.driver

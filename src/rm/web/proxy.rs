@@ -6,7 +6,8 @@
 
 use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
 
 use axum::body::Body;
 use axum::extract::{Request, State};
@@ -15,6 +16,7 @@ use axum::http::{HeaderMap, HeaderValue, StatusCode, Uri, header};
 use axum::response::{IntoResponse, Redirect, Response};
 use axum::routing::get;
 use axum::{Extension, Router};
+use futures_util::{StreamExt, stream};
 use hyper_util::rt::TokioIo;
 use tokio::net::{TcpStream, lookup_host};
 use url::{Position, Url};
@@ -28,6 +30,8 @@ use keddah_wire::{Caller, tokens};
 const COOKIE: &str = "keddah-page=";
 const TICKET_LIFE: Millis = 3_600_000;
 const MAX_TARGETS: usize = 10_000;
+/// For a page that has begun. The server bounds the wait for its head.
+const SILENCE: Duration = Duration::from_secs(60);
 
 pub struct Proxy {
     port: u16,
@@ -132,7 +136,7 @@ impl Proxy {
     }
 
     fn targets(&self) -> MutexGuard<'_, HashMap<ApplicationId, Target>> {
-        self.targets.lock().unwrap_or_else(PoisonError::into_inner)
+        self.targets.lock().expect("no holder panics")
     }
 
     fn opened_by(&self, ticket: &str) -> Option<ApplicationId> {
@@ -175,7 +179,7 @@ async fn relay(State(proxy): State<Arc<Proxy>>, uri: Uri, headers: HeaderMap) ->
     })?;
 
     let (head, body) = answer.into_parts();
-    let mut response = (head.status, Body::new(body)).into_response();
+    let mut response = (head.status, until_silence(Body::new(body))).into_response();
     let relayed = response.headers_mut();
     relayed.insert(
         header::CONTENT_SECURITY_POLICY,
@@ -198,6 +202,13 @@ async fn relay(State(proxy): State<Arc<Proxy>>, uri: Uri, headers: HeaderMap) ->
         );
     }
     Ok(response)
+}
+
+fn until_silence(body: Body) -> Body {
+    Body::from_stream(stream::try_unfold(body.into_data_stream(), |mut body| async {
+        let piece = tokio::time::timeout(SILENCE, body.next()).await.map_err(axum::Error::new)?;
+        piece.transpose().map(|piece| piece.zip(Some(body)))
+    }))
 }
 
 /// A job chooses the address, so those that mean something only on this host or link are refused.

@@ -6,6 +6,8 @@ pub struct Args {}
 
 pub fn run(_: Args) -> anyhow::Result<ExitCode> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    runtime.block_on(keddah_client::run_master())?;
-    Ok(ExitCode::SUCCESS)
+    let outcome = runtime.block_on(keddah_client::run_master());
+    // A lookup of a name may still hang.
+    runtime.shutdown_background();
+    outcome.map(|()| ExitCode::SUCCESS)
 }

@@ -13,6 +13,7 @@ const TOKEN_FILE_VARIABLE: &str = "HADOOP_TOKEN_FILE_LOCATION";
 const STOCK_POLL: Duration = Duration::from_millis(200);
 /// How long a watch outlasts a ResourceManager that is restarting or failing over.
 const OUTAGE: Duration = Duration::from_secs(900);
+const KILL_TIME: Duration = Duration::from_secs(60);
 
 /// A ResourceManager, ours or a stock one, as one user sees it.
 #[derive(Clone)]
@@ -116,7 +117,12 @@ impl Cluster {
     /// Returns once the application has ended.
     pub async fn kill(&self, application: ApplicationId, reason: &str) -> RpcResult<()> {
         let request = KillRequest { application, reason: reason.to_owned() };
+        let began = Instant::now();
         while !self.apps.kill(&request).await? {
+            if began.elapsed() > KILL_TIME {
+                let late = format!("{application} was told to end, and has not in {KILL_TIME:?}");
+                return Err(ErrorClass::Retriable.with(late));
+            }
             tokio::time::sleep(Duration::from_millis(50)).await;
         }
         Ok(())

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{BufWriter, Seek};
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -25,6 +25,7 @@ pub struct JobFile {
     source: Source,
 }
 
+#[derive(Clone)]
 enum Source {
     Local(Arc<LocalFile>),
     Directory(PathBuf),
@@ -76,7 +77,8 @@ impl JobFile {
                 let url = storage::Settings::from_config(&config)?.locate(text)?;
                 let located = url.clone();
                 let status =
-                    spawn_blocking(move || storage::describe(&config, &user, &located)).await??;
+                    spawn_blocking(move || storage::describe(&config, &user, &located)).await?;
+                let status = status.with_context(|| format!("cannot read {url}"))?;
                 (url, status.size.unwrap_or_default(), status.modified.unwrap_or_default())
             }
             Source::Local(file) => {
@@ -100,7 +102,62 @@ impl JobFile {
     }
 }
 
+/// Refuses, before they are packed or read, files that the ResourceManager could never hold.
+pub async fn check_staging_limit(cluster: &Cluster, files: &[JobFile]) -> anyhow::Result<()> {
+    let sources = Vec::from_iter(files.iter().map(|file| (file.link.clone(), file.source.clone())));
+    if sources.iter().all(|(_, source)| matches!(source, Source::Url(_))) {
+        return Ok(());
+    }
+    let limit = match cluster.extension.staging_limit(&()).await {
+        Err(error) if error.is_unsupported() => return Ok(()),
+        answer => answer.map_err(Cluster::explain)?,
+    };
+    let check = move || {
+        // Equal content is staged once, so what may be equal counts once.
+        let mut distinct = BTreeSet::new();
+        for (link, source) in sources {
+            distinct.insert(match source {
+                Source::Url(_) => continue,
+                Source::Local(file) => (file.size, file.opening()?),
+                Source::Directory(path) => (least_packed_size(path, limit), Vec::new()),
+            });
+            let total = distinct.iter().map(|(size, _)| *size).fold(0, u64::saturating_add);
+            ensure!(
+                total <= limit,
+                "cannot ship {link}: no room to stage {} for this job, as one user's files may take {} \
+                 (keddah.resourcemanager.staging-user-limit and staging-limit); name it by a URL instead",
+                human_bytes(total),
+                human_bytes(limit)
+            );
+        }
+        Ok(())
+    };
+    spawn_blocking(check).await?
+}
+
+/// Stops counting once it is past `enough`. What cannot be read is left for packing to report.
+fn least_packed_size(directory: PathBuf, enough: u64) -> u64 {
+    let (mut unvisited, mut size) = (vec![directory], 0);
+    while let Some(directory) = unvisited.pop().filter(|_| size <= enough) {
+        for entry in directory.read_dir().into_iter().flatten().flatten() {
+            match entry.metadata() {
+                Ok(found) if found.is_dir() => unvisited.push(entry.path()),
+                // Holes are not packed.
+                Ok(found) => size += found.len().min(found.blocks() * 512),
+                Err(_) => (),
+            }
+        }
+    }
+    size
+}
+
 impl LocalFile {
+    fn opening(&self) -> anyhow::Result<Vec<u8>> {
+        let mut bytes = vec![0; self.size.min(4096) as usize];
+        let read = self.file.read_exact_at(&mut bytes, 0);
+        read.map(|()| bytes).with_context(|| format!("cannot read {}", self.path.display()))
+    }
+
     fn open(path: &Path, name: &str) -> anyhow::Result<Self> {
         // Without NONBLOCK, opening a FIFO would wait for a writer.
         let file = File::options().read(true).custom_flags(nix::libc::O_NONBLOCK).open(path);

@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 use tokio::time::timeout;
 
 const CONNECT_TIME: Duration = Duration::from_secs(5);
-const ANSWER_TIME: Duration = Duration::from_secs(40);
+pub(super) const ANSWER_TIME: Duration = Duration::from_secs(40);
 const MAX_JSON_BYTES: usize = 64 << 20;
 
 /// `target` is a path and query, already percent-encoded.

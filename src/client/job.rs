@@ -4,13 +4,18 @@ use std::ffi::OsString;
 use keddah_executor_protocol::SMALL_ARENAS;
 use serde::{Deserialize, Serialize};
 
-use super::shell;
+use super::{Cluster, shell};
 use keddah_model::*;
+use keddah_storage::Settings;
 use keddah_wire::Credentials;
 
 /// In the AM's credentials, which unlike its environment no page or log shows.
 const JOB_SECRET: &str = "keddah.job.1";
 const MASTER_BINARY: &str = "keddah";
+/// A ResourceManager lowers this to its own limit.
+const MASTER_ATTEMPTS: u32 = 1000;
+/// Longer than a ResourceManager waits for an AM, so that one that always hangs reaches the limit.
+const MASTER_FAILURE_LIFE: Millis = 3_600_000;
 
 /// What each task runs, as the user gave it.
 pub struct Program {
@@ -58,9 +63,40 @@ pub struct Job {
     pub resource: Resource,
     pub retries: u32,
     pub scheduler_addresses: Vec<String>,
+    /// False in a job of an earlier version, whose attempts left no record of what they started.
+    #[serde(default)]
+    pub is_resumable: bool,
+    pub progress_directory: Option<SharedDirectory>,
+}
+
+/// One application's own, which every node can write.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct SharedDirectory {
+    pub(super) settings: Settings,
+    pub(super) user: String,
+    pub(super) url: ResourceUrl,
+}
+
+impl SharedDirectory {
+    /// `None` unless the default file system is HDFS.
+    pub fn of(cluster: &Cluster, application: ApplicationId) -> anyhow::Result<Option<Self>> {
+        let (settings, user) = (Settings::from_config(&cluster.config)?, cluster.user.clone());
+        let url = settings.locate(&format!("/user/{user}/.keddah/{application}"))?;
+        Ok((url.scheme == "hdfs").then_some(Self { settings, user, url }))
+    }
 }
 
 impl Job {
+    /// Its tasks outlive an AM, and the next takes them over.
+    pub fn submission(id: ApplicationId, master: LaunchContext, size: Resource) -> Submission {
+        Submission {
+            max_attempts: MASTER_ATTEMPTS,
+            failure_validity_ms: Some(MASTER_FAILURE_LIFE),
+            keep_containers: true,
+            ..Submission::new(id, master, size)
+        }
+    }
+
     /// Starts the built-in AM from `binary`.
     pub fn master_context(&self, program: &Program, binary: LocalResource) -> LaunchContext {
         let job = serde_json::to_vec(self).expect("a job has text keys");

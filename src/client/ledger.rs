@@ -9,6 +9,17 @@ const HEADING: &str =
 const MAX_BYTES: usize = 56 << 10;
 const MAX_CAUSE_CHARACTERS: usize = 400;
 
+/// Keeps no more of those that succeeded, and of the others, than could fit.
+pub fn remember(containers: &mut Vec<ContainerReport>, mut report: ContainerReport) {
+    const SHORTEST_LINE: usize = 100;
+    let succeeded = |report: &ContainerReport| report.exit_code == ExitCode::SUCCESS;
+    let alike = containers.iter().filter(|other| succeeded(other) == succeeded(&report));
+    if alike.count() < MAX_BYTES / SHORTEST_LINE {
+        report.diagnostics = report.diagnostics.chars().take(MAX_CAUSE_CHARACTERS).collect();
+        containers.push(report);
+    }
+}
+
 /// Failed containers come first, in case not all fit.
 pub fn append(diagnostics: &mut String, containers: &[ContainerReport]) {
     diagnostics.push_str(HEADING);
@@ -25,8 +36,7 @@ pub fn append(diagnostics: &mut String, containers: &[ContainerReport]) {
             exit_code,
             ..
         } = report;
-        let cause: String =
-            report.diagnostics.replace('\n', " ").chars().take(MAX_CAUSE_CHARACTERS).collect();
+        let cause = report.diagnostics.replace('\n', " ");
         let line = format!(
             "\n{id} {node} {node_http_url} {} {} {created_at} {finished_at} {exit_code} {cause}",
             resource.memory_mb, resource.vcores

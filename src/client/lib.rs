@@ -9,10 +9,9 @@ mod ledger;
 mod logs;
 mod master;
 mod shell;
-mod tasks;
 
 pub use cluster::{Cluster, Watcher};
-pub use files::{JobFile, Transfer};
-pub use job::{Job, Program};
+pub use files::{JobFile, Transfer, check_staging_limit};
+pub use job::{Job, Program, SharedDirectory};
 pub use logs::{LogError, LogPiece, NodeClient, last_lines};
 pub use master::run_master;

@@ -10,7 +10,7 @@ use hyper::{Response, StatusCode, header};
 use serde_json::Value;
 use tokio::io::{AsyncBufRead, AsyncBufReadExt, AsyncReadExt};
 use tokio::sync::{mpsc, watch};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tokio_util::io::StreamReader;
 use tokio_util::sync::CancellationToken;
 
@@ -18,6 +18,8 @@ use super::http;
 use keddah_model::{ContainerId, ContainerReport};
 
 const MAX_PIECE: u64 = 1 << 20;
+const READ_SIZE: u64 = 64 << 10;
+const STOPPED: &str = "the node stopped sending";
 const MAX_LINE: u64 = 4096;
 const RETRY_PAUSE: Duration = Duration::from_millis(500);
 /// After the container has ended: for a node that is restarting, or has fallen silent.
@@ -51,6 +53,10 @@ pub struct NodeClient {
 
 fn body_reader(response: Response<Incoming>) -> impl AsyncBufRead + Unpin {
     StreamReader::new(response.into_body().into_data_stream().map_err(std::io::Error::other))
+}
+
+async fn in_time<T>(read: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    timeout(http::ANSWER_TIME, read).await.map_err(anyhow::Error::from).flatten().context(STOPPED)
 }
 
 /// Empty at the end of the body.
@@ -144,7 +150,7 @@ impl NodeClient {
         let mut body = body_reader(Self::accept(self.get(&target).await?).await?);
         let mut size = 0;
         loop {
-            match read_line(&mut body).await?.as_str() {
+            match in_time(read_line(&mut body)).await?.as_str() {
                 "" => return Err(LogError::NotOnNode(format!("there is no log file {name:?}"))),
                 "LogContents:\n" => break,
                 line => {
@@ -157,8 +163,12 @@ impl NodeClient {
         }
         let mut offset = size - length.unwrap_or(size).min(size);
         while offset < size {
-            let mut bytes = vec![0; (size - offset).min(MAX_PIECE) as usize];
-            body.read_exact(&mut bytes).await.context("the node stopped sending")?;
+            let mut bytes = vec![0; (size - offset).min(READ_SIZE) as usize];
+            let count = in_time(async { Ok(body.read(&mut bytes).await?) }).await?;
+            if count == 0 {
+                return Err(anyhow!(STOPPED).into());
+            }
+            bytes.truncate(count);
             let start = offset;
             offset += bytes.len() as u64;
             take(start, bytes).await;

@@ -4,6 +4,7 @@
 
 mod faults;
 mod herd;
+mod masters;
 mod relay;
 
 use std::collections::{BTreeMap, BTreeSet};

@@ -1,8 +1,10 @@
 //! The commands that need only Hadoop's protocols, against a stock ResourceManager.
 
-use keddah_test_support::hadoop::{OurNm, Site, StockRm};
+use keddah_test_support::hadoop::{Hdfs, OurNm, Site, StockRm};
 use keddah_test_support::wait_until;
+use nix::sys::signal::{Signal, kill};
 
+use crate::masters::Rig;
 use crate::*;
 
 #[test]
@@ -40,4 +42,32 @@ fn the_commands_work_against_a_stock_resourcemanager() {
 
     let refused = keddah(&["node", "drain", &node.id]).run().expect_code(1);
     assert_has(&refused.stderr, &["refreshNodes"]);
+}
+
+#[test]
+#[ignore = "hadoop stage"]
+fn the_master_survives_under_a_stock_resourcemanager() {
+    let (rm, hdfs) = (StockRm::start(&Site::new()), Hdfs::start(&Site::new()));
+    let mut rig = Rig::new(rm.site(), 2);
+    rig.submit("-n 6");
+    rig.end_all_but_one(6);
+    let (_, master) = rig.master();
+    kill(master, Signal::SIGKILL).unwrap();
+    rig.expect_takeover(master, 6);
+
+    // More tasks than fit make it acknowledge completions, which takes a shared file system.
+    for (options, count) in
+        [("-n 6".to_owned(), 6), (format!("-n 10 -Dfs.defaultFS={}", hdfs.uri()), 10)]
+    {
+        rig.submit(&options);
+        rig.end_all_but_one(count);
+        let (node, master) = rig.master();
+        drop(rig.nodes.remove(node));
+        rig.expect_takeover(master, count);
+        rig.add_node(&Site::new());
+    }
+    let home = format!("/user/{}/.keddah", User::current().name);
+    wait_until("the record is removed", || {
+        !hdfs.web("GET", &home, "op=LISTSTATUS").expect_code(0).stdout.contains("application_")
+    });
 }

@@ -2,8 +2,10 @@
 
 mod hadoop;
 mod inspect;
+mod masters;
 mod refusals;
 mod run;
+mod silence;
 mod stopping;
 mod terminal;
 

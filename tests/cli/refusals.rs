@@ -41,6 +41,22 @@ fn files_that_cannot_be_shipped() {
 }
 
 #[test]
+fn files_over_the_staging_limit_are_refused_unread() {
+    let cluster = Cluster::start(&["-Dkeddah.resourcemanager.staging-user-limit=1m"]);
+    // Reading it would take hours.
+    std::fs::File::create(cluster.scratch.join("vast")).unwrap().set_len(1 << 42).unwrap();
+    let mut noise = fastrand::Rng::with_seed(1);
+    for name in ["tree/a", "tree/deep/b"] {
+        cluster.scratch.write(name, Vec::from_iter((0..700_000).map(|_| noise.u8(..))));
+    }
+    for options in ["--file vast", "--file tree", "--file tree/a --file tree/deep/b"] {
+        let parts = ["for this job", "staging-user-limit"];
+        assert_refused(&mut cluster.keddah(&script(options, "true")), 125, &parts);
+    }
+    stdout_of(&mut cluster.keddah(&script("--file tree/a --file tree/a#again", "cmp a again")));
+}
+
+#[test]
 fn an_unreachable_resourcemanager() {
     let (scratch, address) = (scratch(), format!("127.0.0.1:{}", free_port()));
     let key = format!("-Dyarn.resourcemanager.address={address}");

@@ -7,7 +7,7 @@ mod watch;
 
 use std::time::Duration;
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 pub use args::Args;
 use console::Console;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -33,8 +33,9 @@ pub fn run(args: Args) -> anyhow::Result<std::process::ExitCode> {
 }
 
 async fn run_on_cluster(args: &Args) -> anyhow::Result<u8> {
-    let mut signals = Signals::new()?;
+    // First, so that a signal still ends a wait for a hung file system.
     let files = args.open_files()?;
+    let mut signals = Signals::new()?;
     if let Some(warning) = args.heap_warning() {
         output::notice(warning);
     }
@@ -93,6 +94,16 @@ impl Signals {
         futures_util::FutureExt::now_or_never(hangup.recv());
         Self::KINDS[index]
     }
+
+    async fn unless_another<T>(
+        &mut self,
+        end: impl Future<Output = anyhow::Result<T>>,
+    ) -> anyhow::Result<T> {
+        tokio::select! {
+            ended = end => ended,
+            _ = self.next() => Err(anyhow::anyhow!("stopped waiting")),
+        }
+    }
 }
 
 impl Stop {
@@ -104,6 +115,16 @@ impl Stop {
                 format!("timed out after {}", human_duration(limit.as_millis() as Millis))
             }
             Self::OutputFailed(error) => format!("cannot write the job's output: {error}"),
+        }
+    }
+
+    fn last_word<T>(&self, id: ApplicationId, kill: &anyhow::Result<T>) -> String {
+        match kill {
+            Ok(_) => format!("{}; killed {id}", self.reason()),
+            Err(error) => format!(
+                "{}; {id} may still run ({error}), so use `keddah app kill {id}`",
+                self.reason()
+            ),
         }
     }
 
@@ -145,13 +166,29 @@ async fn supervise(
             return Ok(stop.exit_code(None));
         }
     };
-    // Not raced with a stop, which could then miss an application that is about to exist.
-    cluster.apps.submit(&submission).await.map_err(Cluster::explain)?;
     let id = submission.id;
+    let mut submit = std::pin::pin!(cluster.apps.submit(&submission));
+    tokio::select! {
+        submitted = &mut submit => submitted.map_err(Cluster::explain)?,
+        stop = next_stop() => {
+            // The kill must not overtake the submission.
+            let end = async {
+                timeout(STOP_TIME, submit).await??;
+                anyhow::Ok(timeout(STOP_TIME, cluster.kill(id, &stop.reason())).await??)
+            };
+            console.finish(&stop.last_word(id, &signals.unless_another(end).await));
+            return Ok(stop.exit_code(None));
+        }
+    }
     if args.detach {
         console.finish("");
         match args.json {
-            true => output::print_json(&status_json(&cluster.detail(id).await?))?,
+            true => {
+                let detail = signals.unless_another(async { Ok(cluster.detail(id).await?) }).await;
+                output::print_json(&status_json(
+                    &detail.with_context(|| format!("submitted {id}"))?,
+                ))?
+            }
             false => output::print(&format!("{id}\n"))?,
         }
         return Ok(0);
@@ -165,14 +202,8 @@ async fn supervise(
                 timeout(STOP_TIME, cluster.kill(id, &stop.reason())).await??;
                 anyhow::Ok(timeout(STOP_TIME, &mut job).await.ok().and_then(Result::ok))
             };
-            let ended = tokio::select! {
-                ended = end => ended,
-                _ = signals.next() => Err(anyhow::anyhow!("stopped waiting")),
-            };
-            let message = match &ended {
-                Ok(_) => format!("{}; killed {id}", stop.reason()),
-                Err(error) => format!("{}; {id} may still run ({error}), so use `keddah app kill {id}`", stop.reason()),
-            };
+            let ended = signals.unless_another(end).await;
+            let message = stop.last_word(id, &ended);
             let application = ended.unwrap_or_default();
             let code = stop.exit_code(application.as_ref());
             (application, code, message)

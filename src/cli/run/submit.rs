@@ -3,7 +3,7 @@ use std::collections::BTreeMap;
 use anyhow::{Context, ensure};
 
 use super::{Args, Console};
-use keddah_client::{Cluster, Job, JobFile};
+use keddah_client::{Cluster, Job, JobFile, SharedDirectory, check_staging_limit};
 use keddah_config::RmPort;
 use keddah_config::keys::client::RUN_MASTER_MEMORY;
 use keddah_model::*;
@@ -28,6 +28,7 @@ pub async fn prepare(
         .map_err(Cluster::explain)?;
     check_size(&resource, &master_resource, &maximum_allocation, &nodes)?;
 
+    check_staging_limit(cluster, files).await?;
     let transfer = console.transfer();
     let mut resources = BTreeMap::new();
     for file in files {
@@ -67,6 +68,8 @@ pub async fn prepare(
         count: args.count,
         resource,
         retries: args.retries,
+        is_resumable: true,
+        progress_directory: if is_stock { SharedDirectory::of(cluster, id)? } else { None },
         scheduler_addresses: cluster
             .config
             .rm_addresses(RmPort::Scheduler)?
@@ -80,10 +83,9 @@ pub async fn prepare(
     Ok(Submission {
         name: args.name.clone().unwrap_or_else(own_name),
         queue: args.queue.clone(),
-        max_attempts: 1,
         application_type: "KEDDAH".to_owned(),
         lifetime_seconds: args.timeout.map(|limit| limit.as_secs_f64().ceil() as i64 + grace),
-        ..Submission::new(id, job.master_context(&program, binary), master_resource)
+        ..Job::submission(id, job.master_context(&program, binary), master_resource)
     })
 }
 

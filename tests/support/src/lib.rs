@@ -1,5 +1,6 @@
 //! Starts real keddah processes, and their peers, for the test stages.
 
+mod built_in_master;
 mod clock;
 mod cluster;
 mod disk;
@@ -12,6 +13,7 @@ mod process;
 mod scratch;
 mod skip;
 
+pub use built_in_master::built_in_masters;
 pub use clock::WallClock;
 pub use cluster::Cluster;
 pub use disk::{Frozen, SmallDisk};

@@ -1,0 +1,143 @@
+use super::*;
+
+fn tasks(count: u32, retries: u32, past: Past) -> Tasks {
+    let job = Job {
+        task: LaunchContext::default(),
+        program_name: "true".to_owned(),
+        count,
+        resource: Resource::new(64, 1),
+        retries,
+        scheduler_addresses: Vec::new(),
+        is_resumable: true,
+        progress_directory: None,
+    };
+    Tasks::new(job, past, true)
+}
+
+/// Each request has its own.
+fn container(request: i64) -> Container {
+    Container {
+        id: ContainerId::new("appattempt_1_0001_000001".parse().unwrap(), 0, 2 + request),
+        node: "node:1".parse().unwrap(),
+        node_http_address: "node:2".to_owned(),
+        resource: Resource::new(64, 1),
+        priority: 0,
+        token: Some(Token::default()),
+        execution_type: ExecutionType::Guaranteed,
+        allocation_request_id: request,
+        version: 0,
+    }
+}
+
+fn asked(request: &AllocateRequest) -> Vec<i64> {
+    request.asks.iter().map(|ask| ask.allocation_request_id).collect()
+}
+
+/// Grants the one request that there is, which must be for task 0.
+fn grant_next(tasks: &mut Tasks) -> ContainerId {
+    let [request] = asked(&tasks.take_request(0)).try_into().unwrap();
+    tasks.on_allocated(container(request), 0);
+    let Some((id, _, Errand::Start { request, .. })) = tasks.take_errands().pop() else { panic!() };
+    assert_eq!(request.context.environment["KEDDAH_TASK_INDEX"], "0");
+    id
+}
+
+fn run_next(tasks: &mut Tasks, exit_code: ExitCode) {
+    let id = grant_next(tasks);
+    tasks.on_settled(id, Start::Accepted, 0);
+    tasks.on_completed(id, exit_code, "", 1);
+}
+
+#[test]
+fn preemption_and_lost_nodes_use_up_no_retry() {
+    let mut tasks = tasks(1, 1, Past::Nothing);
+    for exit_code in [ExitCode::PREEMPTED, ExitCode(3), ExitCode::ABORTED, ExitCode::PREEMPTED] {
+        run_next(&mut tasks, exit_code);
+        assert_eq!(tasks.outcome(), None);
+    }
+    run_next(&mut tasks, ExitCode(4));
+    let message = "task 0 (container_1_0001_01_000006) exited with code 4";
+    assert_eq!(tasks.outcome(), Some((FinalStatus::Failed, message.to_owned())));
+}
+
+#[test]
+fn nothing_is_retried_unless_asked() {
+    let mut tasks = tasks(1, 0, Past::Nothing);
+    run_next(&mut tasks, ExitCode::PREEMPTED);
+    assert_eq!(tasks.outcome().unwrap().0, FinalStatus::Failed);
+}
+
+#[test]
+fn a_resync_asks_only_for_what_is_missing_and_a_surplus_is_released() {
+    let mut tasks = tasks(2, 0, Past::Nothing);
+    let lost = tasks.take_request(0);
+    tasks.on_allocated(container(0), 0);
+    tasks.ask_again(lost);
+    let surplus = Container { allocation_request_id: 0, ..container(1) };
+    tasks.on_allocated(surplus.clone(), 0);
+    assert_eq!(tasks.take_errands().len(), 1);
+    let request = tasks.take_request(0);
+    assert_eq!((asked(&request), request.releases), (vec![1], vec![surplus.id]));
+}
+
+#[test]
+fn a_revoked_grant_is_replaced_only_if_it_was_surely_unused() {
+    let mut tasks = tasks(1, 0, Past::Nothing);
+    for (start, is_over) in [(Start::Unused(String::new()), false), (Start::Unknown, true)] {
+        let id = grant_next(&mut tasks);
+        tasks.on_completed(id, ExitCode::ABORTED, "", 1);
+        assert!(tasks.outcome().is_none() && !tasks.has_news());
+        tasks.on_settled(id, start, 2);
+        assert_eq!(tasks.outcome().map(|it| it.0), is_over.then_some(FinalStatus::Failed));
+    }
+}
+
+#[test]
+fn grants_that_never_work_fail_the_job_in_the_end() {
+    let mut tasks = tasks(1, 0, Past::Nothing);
+    let outcome = (0..100).find_map(|_| {
+        let id = grant_next(&mut tasks);
+        tasks.on_settled(id, Start::Unused("the clocks differ".to_owned()), 1);
+        tasks.outcome()
+    });
+    assert!(
+        outcome.unwrap().1.ends_with("could not be launched (exit code -1): the clocks differ")
+    );
+}
+
+#[test]
+fn a_later_attempt_goes_on_from_the_record() {
+    let mut first = tasks(6, 0, Past::Nothing);
+    (0..4).for_each(|request| first.on_allocated(container(request), 0));
+    (0..3).for_each(|request| first.on_settled(container(request).id, Start::Accepted, 0));
+    first.on_completed(container(0).id, ExitCode(3), "", 1);
+    let record = Progress::decode(&first.begin_save().unwrap().encode().unwrap()).unwrap();
+
+    let mut second = tasks(6, 0, Past::Known(record));
+    second.take_over(&[1, 3, 4].map(container), 2);
+    let request = second.take_request(0);
+    assert_eq!((asked(&request), request.releases), (vec![4, 5], vec![container(4).id]));
+    assert!(matches!(
+        &second.take_errands()[..],
+        [(absent, _, Errand::AwaitAbsentee), (unsure, _, Errand::Start { was_sent: true, is_revoked: false, .. })]
+            if [*absent, *unsure] == [2, 3].map(|request| container(request).id)
+    ));
+    (4..6).for_each(|request| second.on_allocated(container(request), 3));
+    (0..6).for_each(|request| second.on_completed(container(request).id, ExitCode::SUCCESS, "", 4));
+    assert!(second.outcome().unwrap().1.ends_with("_000002) exited with code 3"));
+}
+
+#[test]
+fn without_a_record_nothing_starts_and_success_needs_every_task_accounted_for() {
+    for (count, status) in [(2, FinalStatus::Succeeded), (3, FinalStatus::Failed)] {
+        let mut tasks = tasks(count, 5, Past::Lost(String::new()));
+        tasks.take_over(&[container(1)], 0);
+        assert!(
+            !tasks.has_news() && tasks.take_errands().is_empty() && tasks.begin_save().is_none()
+        );
+        for request in [0, 0, 1, 1] {
+            tasks.on_completed(container(request).id, ExitCode::SUCCESS, "", 1);
+        }
+        assert_eq!(tasks.outcome().unwrap().0, status);
+    }
+}

@@ -9,7 +9,9 @@ use rustix::fs::Stat;
 use crate::layout::ContainerDirectories;
 use crate::processes::bytes_written;
 use crate::state::State;
-use crate::{sys, tree};
+use crate::sys;
+use crate::tree::{self, allocated};
+use keddah_executor_protocol::layout::FILE_CACHE;
 use keddah_executor_protocol::{Cause, ContainerName, Limits};
 
 const SOONEST: Duration = Duration::from_millis(10);
@@ -21,10 +23,6 @@ pub struct DiskWatch {
     pub due: Option<Instant>,
     /// No write, however soon, can matter before this.
     safe_until: Instant,
-}
-
-fn allocated(status: &Stat) -> u64 {
-    (status.st_blocks as u64).saturating_mul(512)
 }
 
 /// Holes in a log count, because whoever reads the log gets them as bytes.
@@ -81,7 +79,8 @@ fn scratch_bytes(directories: &ContainerDirectories, state: &State) -> u64 {
     let counted_elsewhere = |name: &CStr| {
         let container =
             name.to_str().ok().and_then(|name| ContainerName::try_from(name.to_owned()).ok());
-        name == c"filecache" || container.is_some_and(|container| state.has(&container))
+        name.to_bytes() == FILE_CACHE.as_bytes()
+            || container.is_some_and(|container| state.has(&container))
     };
     let own = [&directories.work, &directories.private]
         .map(|own| tree::measure(own.handle.as_fd(), allocated, &|_| false));

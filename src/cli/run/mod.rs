@@ -7,7 +7,7 @@ mod watch;
 
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 pub use args::Args;
 use console::Console;
 use tokio::signal::unix::{Signal, SignalKind, signal};
@@ -167,9 +167,9 @@ async fn supervise(
         }
     };
     let id = submission.id;
-    let mut submit = std::pin::pin!(cluster.apps.submit(&submission));
+    let mut submit = std::pin::pin!(submit::send(cluster, &submission));
     tokio::select! {
-        submitted = &mut submit => submitted.map_err(Cluster::explain)?,
+        submitted = &mut submit => submitted?,
         stop = next_stop() => {
             // The kill must not overtake the submission.
             let end = async {
@@ -184,10 +184,8 @@ async fn supervise(
         console.finish("");
         match args.json {
             true => {
-                let detail = signals.unless_another(async { Ok(cluster.detail(id).await?) }).await;
-                output::print_json(&status_json(
-                    &detail.with_context(|| format!("submitted {id}"))?,
-                ))?
+                let report = signals.unless_another(submit::first_report(cluster, id)).await?;
+                output::print_json(&status_json(&report))?
             }
             false => output::print(&format!("{id}\n"))?,
         }

@@ -1,29 +1,33 @@
 //! The NodeManager's side of the executor's socket.
 
+mod connection;
 mod embedded;
 mod policy;
 
-use std::fs::File;
 use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Context, Result, bail};
 use futures_util::future::BoxFuture;
 use keddah_executor_protocol::{
-    self as protocol, MAX_FRAME_BYTES, NodeFacts, Reply, Request, WorkerTask, descriptor_path,
+    self as protocol, ContainerName, Control, NodeFacts, Reply, Request, WorkerTask,
 };
-use serde::Serialize;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::UnixStream;
 use tokio::sync::Mutex;
 
+pub use connection::Connection;
 pub use policy::{Hosting, configured_dirs};
 
 use super::worker::{SpawnWorker, WorkerScope};
 use embedded::Embedded;
 use keddah_config::Config;
 use keddah_config::keys::node::EXECUTOR_SOCKET;
+
+const ANSWER_TIME: Duration = Duration::from_secs(20);
+/// For a walk through millions of files.
+const TREE_TIME: Duration = Duration::from_secs(600);
 
 pub struct Executor {
     socket: PathBuf,
@@ -38,7 +42,8 @@ impl Executor {
     pub async fn start(config: &Config, hosting: &Hosting) -> Result<Self> {
         let Some(socket) = config.get(&EXECUTOR_SOCKET)? else {
             let policy = policy::from_config(config, hosting)?;
-            let (embedded, facts) = Embedded::start(&policy, hosting).await?;
+            let (embedded, facts) =
+                within(ANSWER_TIME * 3, Embedded::start(&policy, hosting)).await?;
             let socket = policy.socket;
             return Ok(Self {
                 socket,
@@ -63,13 +68,13 @@ impl Executor {
             connected = Connection::to(&self.socket).await;
         }
         let mut connection = connected?;
-        connection.send(request).await?;
+        connection.begin(request, &self.facts.abilities).await?;
         Ok(connection)
     }
 
     /// A refusal comes back as an error.
     pub async fn ask(&self, request: &Request) -> Result<Reply> {
-        self.open(request).await?.expect_reply().await
+        self.ask_over(&mut None, request).await
     }
 
     /// Tries `kept` first, as its process is already there. Only for requests that can be repeated.
@@ -78,14 +83,33 @@ impl Executor {
         kept: &mut Option<Connection>,
         request: &Request,
     ) -> Result<Reply> {
-        if let Some(mut connection) = kept.take()
-            && connection.send(request).await.is_ok()
-            && let Ok(reply) = connection.expect_reply().await
-        {
-            *kept = Some(connection);
-            return Ok(reply);
+        let answer = async {
+            if let Some(mut connection) = kept.take()
+                && connection.send(request).await.is_ok()
+                && let Ok(reply) = connection.expect_reply().await
+            {
+                *kept = Some(connection);
+                return Ok(reply);
+            }
+            self.open(request).await?.expect_reply().await
+        };
+        match request {
+            Request::Remove(_) | Request::Weigh(_) => within(TREE_TIME, answer).await,
+            _ => within(ANSWER_TIME, answer).await,
         }
-        self.ask(request).await
+    }
+
+    /// Returns once the container does not run, if it ever did.
+    pub async fn end(&self, container: &ContainerName) -> Result<()> {
+        let ended = async {
+            let mut connection = self.open(&Request::Attach(container.clone())).await?;
+            if connection.expect_reply().await? == Reply::Started {
+                connection.control(&Control::Stop).await?;
+                while !matches!(connection.receive().await?, Reply::Exited(_)) {}
+            }
+            Ok(())
+        };
+        within(ANSWER_TIME, ended).await
     }
 
     /// Waits until an executor of our own has cleaned up and gone.
@@ -97,72 +121,19 @@ impl Executor {
     }
 }
 
+async fn within<T>(patience: Duration, answer: impl Future<Output = Result<T>>) -> Result<T> {
+    let late = || format!("the executor did not answer within {} s", patience.as_secs());
+    tokio::time::timeout(patience, answer).await.ok().with_context(late)?
+}
+
 /// Asks the executor service what it enforces, and checks that `config` expects nothing else.
 pub async fn describe_executor(config: &Config, socket: &std::path::Path) -> Result<NodeFacts> {
     let mut connection = Connection::to(socket).await?;
     // A refused peer is answered at once, and may find the socket closed.
     let _ = connection.send(&Request::Describe).await;
-    match connection.expect_reply().await? {
+    match within(ANSWER_TIME, connection.expect_reply()).await? {
         Reply::Node(facts) => policy::ensure_agreement(config, &facts).map(|()| facts),
         other => bail!("the executor answered {other:?}"),
-    }
-}
-
-pub struct Connection {
-    stream: UnixStream,
-    /// The part of a frame that has arrived, kept here so that `receive` can be cancelled.
-    partial: Vec<u8>,
-}
-
-impl Connection {
-    async fn to(socket: &std::path::Path) -> Result<Self> {
-        let connect = async {
-            let (directory, name) =
-                socket.parent().zip(socket.file_name()).ok_or(io::ErrorKind::InvalidInput)?;
-            let directory = File::open(directory)?;
-            UnixStream::connect(descriptor_path(&directory, name)).await
-        };
-        let advice = || {
-            format!(
-                "cannot reach the executor at {}; is keddah-executor running?",
-                socket.display()
-            )
-        };
-        Ok(Self::over(connect.await.with_context(advice)?))
-    }
-
-    fn over(stream: UnixStream) -> Self {
-        Self { stream, partial: Vec::new() }
-    }
-
-    pub async fn send(&mut self, message: &impl Serialize) -> Result<()> {
-        Ok(self.stream.write_all(&protocol::encode(message)?).await?)
-    }
-
-    pub async fn send_bytes(&mut self, bytes: &[u8]) -> Result<()> {
-        Ok(self.stream.write_all(&protocol::encode_bytes(bytes)?).await?)
-    }
-
-    /// Reads nothing past the frame, since a worker's output may follow it.
-    pub async fn receive(&mut self) -> Result<Reply> {
-        loop {
-            let length =
-                self.partial.first_chunk().map(|length| u32::from_be_bytes(*length) as usize);
-            let missing = 4 + length.unwrap_or(0).min(MAX_FRAME_BYTES) - self.partial.len();
-            if missing == 0 {
-                return Ok(serde_json::from_slice(&std::mem::take(&mut self.partial)[4..])?);
-            }
-            if (&mut self.stream).take(missing as u64).read_buf(&mut self.partial).await? == 0 {
-                bail!("the executor closed the connection");
-            }
-        }
-    }
-
-    async fn expect_reply(&mut self) -> Result<Reply> {
-        match self.receive().await? {
-            Reply::Refused(reason) => Err(anyhow!(reason)),
-            reply => Ok(reply),
-        }
     }
 }
 
@@ -178,9 +149,13 @@ impl SpawnWorker for Executor {
             };
             let mut connection = self.open(&Request::Worker { task, scope }).await?;
             connection.expect_reply().await?;
-            anyhow::Ok(connection.stream)
+            anyhow::Ok(connection.into_stream())
         };
-        Box::pin(async { spawn.await.map_err(|error| io::Error::other(format!("{error:#}"))) })
+        Box::pin(async {
+            within(ANSWER_TIME * 3, spawn)
+                .await
+                .map_err(|error| io::Error::other(format!("{error:#}")))
+        })
     }
 }
 

@@ -10,12 +10,13 @@ use std::path::{Path, PathBuf};
 use std::sync::{LazyLock, Mutex, Once};
 use std::time::{Duration, Instant};
 
+use keddah_executor_protocol::layout::{CONTAINERS_CGROUP, WORKERS_CGROUP};
 use tokio::net::TcpStream;
 
 use sockets::Socket;
 
 /// Sockets made beneath cgroups of these names belong to jobs.
-const JOB_CGROUPS: [&str; 2] = ["keddah-containers", "keddah-workers"];
+const JOB_CGROUPS: [&str; 2] = [CONTAINERS_CGROUP, WORKERS_CGROUP];
 const MAX_REMEMBERED_CGROUPS: usize = 4096;
 /// A search can also fail for want of descriptors, so its "no" does not hold for ever.
 const FAILED_SEARCH_LIFE: Duration = Duration::from_secs(5);

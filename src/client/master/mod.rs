@@ -91,7 +91,7 @@ pub async fn run_master() -> anyhow::Result<()> {
             .unwrap_or_default();
     let Opened { keeper, bequest, is_stock } =
         Keeper::open(&job, &credentials, attempt, channel).await?;
-    // An attempt saves before it starts anything, so no record means that nothing was started.
+    // An attempt saves before it asks for anything, so no record means that nothing was started.
     let is_untouched = job.is_resumable && keeper.is_everywhere() && previous_containers.is_empty();
     let past = match bequest.map(|bytes| Progress::decode(&bytes)) {
         Some(Ok(progress)) => Past::Known(progress),

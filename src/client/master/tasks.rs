@@ -81,7 +81,8 @@ impl Tasks {
             inherited: progress.placed.keys().map(|id| (*id, false)).collect(),
             releases: Vec::new(),
             fresh: Vec::new(),
-            must_save: false,
+            // Containers without a record would look like the work of an AM that keeps none.
+            must_save: true,
             job,
             progress,
             census,

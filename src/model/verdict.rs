@@ -61,7 +61,7 @@ impl ExitCode {
             Self::KILLED_BY_RM => "was stopped by the ResourceManager",
             Self::KILLED_AFTER_APPLICATION => "was stopped because its application or node ended",
             Self::KILLED_BY_NODE_SCHEDULER => "was stopped to make room on its node",
-            Self::EXCESS_LOGS => "was killed for writing too much to its logs",
+            Self::EXCESS_LOGS => "was killed for writing too much to its logs or its disk",
             Self(code) => return format!("exited with code {code}"),
         };
         format!("{reason} (exit code {self})")
@@ -189,7 +189,7 @@ impl Verdict {
                 (own, format!("Ask for more memory, such as {size} MB (--memory {size}m, or Spark's memoryOverhead), or use less."))
             }
             ExitCode::EXCEEDED_VMEM => (own, "Ask for more memory, or have yarn.nodemanager.vmem-pmem-ratio raised.".to_owned()),
-            ExitCode::EXCESS_LOGS => (own, "Write less to stdout and stderr.".to_owned()),
+            ExitCode::EXCESS_LOGS => (own, "Write less to stdout and stderr, and to its files.".to_owned()),
             ExitCode::PREEMPTED => (Layer::Scheduling, "Submit it with --retries, or to a queue that is within its guarantee.".to_owned()),
             code if code.is_cluster_fault() => (Layer::Node, "Submit it with --retries; `keddah node list` shows the node's health.".to_owned()),
             _ => (own, read_logs),

@@ -60,7 +60,7 @@ impl ContainerManagement for Management {
         caller: &Caller,
         ids: Vec<ContainerId>,
     ) -> RpcResult<Batch<ContainerStatus>> {
-        self.each(caller, ids, |core, id| Ok(core.find(id)?.status()))
+        self.each(caller, ids, |core, id| core.status_of(id))
     }
 
     async fn signal_container(&self, caller: &Caller, request: SignalRequest) -> RpcResult<()> {

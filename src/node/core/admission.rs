@@ -148,6 +148,17 @@ impl Core {
         })
     }
 
+    /// One on trial is neither here nor unknown yet, and its ApplicationMaster would act on either answer.
+    pub fn status_of(&self, id: ContainerId) -> RpcResult<ContainerStatus> {
+        let container = self.find(id)?;
+        match container.standing {
+            Standing::OnTrial { .. } => {
+                Err(ErrorClass::Retriable.with(format!("the start of {id} is being stored")))
+            }
+            _ => Ok(container.status()),
+        }
+    }
+
     fn ensure_current(&self, token: &ContainerTokenId) -> RpcResult<()> {
         let (id, now) = (token.container, self.now.wall);
         if token.expires_at < now {

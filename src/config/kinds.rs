@@ -346,7 +346,7 @@ impl Kind for Host {
     }
 
     fn parse(text: &str) -> Result<String, String> {
-        super::address::host(text).ok_or_else(|| expected::<Self>(text))
+        super::host_port::host(text).ok_or_else(|| expected::<Self>(text))
     }
 }
 

@@ -3,6 +3,7 @@
 
 mod address;
 mod check;
+mod host_port;
 #[macro_use]
 mod key;
 pub mod keys;
@@ -22,8 +23,9 @@ use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-pub use address::{HostPort, RmPort};
+pub use address::RmPort;
 pub use check::{Finding, Role, Severity};
+pub use host_port::HostPort;
 pub use key::{Declaration, Key};
 pub use kinds::Kind;
 use kinds::choices;

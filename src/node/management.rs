@@ -1,15 +1,19 @@
 //! Serves ApplicationMasters: checks their tokens, and starts, stops, resizes and signals containers.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use keddah_model::*;
 use keddah_wire::{
     Authenticator, Batch, Caller, ContainerManagement, Credentials, ErrorClass, Peer, Proof,
     RpcResult, Started, TokenBearer,
 };
+use tokio::time::timeout;
 
 use crate::core::Core;
 use crate::node::Node;
+
+const REGISTRATION_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Management(pub Arc<Node>);
 
@@ -32,11 +36,23 @@ impl ContainerManagement for Management {
         requests: Vec<StartRequest>,
     ) -> RpcResult<Started> {
         let bearer = caller.nm_token()?;
-        let tokens = self.verify_all(requests.iter().map(|request| &request.token))?;
-        let ask = |(token, request): (ContainerTokenId, StartRequest)| {
-            (token.container, self.ask_to_start(bearer, token, request.context))
+        let mut requests = Some(requests);
+        let asked = async {
+            loop {
+                self.0.wait_for(|core| (!core.is_registering()).then_some(())).await;
+                let ask = |core: &mut Core| {
+                    let requests = requests.take_if(|_| !core.is_registering())?;
+                    Some(self.ask_to_start(core, bearer, requests))
+                };
+                if let Some(answers) = self.0.step(ask) {
+                    return answers;
+                }
+            }
         };
-        let mut answers = Vec::from_iter(tokens.into_iter().zip(requests).map(ask));
+        // Hadoop's clients try again after this error only if it is the whole call's.
+        let not_ready =
+            |_| ErrorClass::NodeNotReady.with("this node is registering with its ResourceManager");
+        let mut answers = timeout(REGISTRATION_PATIENCE, asked).await.map_err(not_ready)??;
         for (id, answer) in answers.iter_mut().filter(|(_, answer)| answer.is_ok()) {
             *answer = self.0.wait_for(|core| core.admission(*id)).await;
         }
@@ -86,19 +102,11 @@ impl ContainerManagement for Management {
                     .map(|()| id),
             )
         };
-        Ok(self.verify_all(tokens.iter())?.into_iter().map(update).collect())
+        Ok(self.0.peek(|core| verify_all(core, tokens.iter()))?.into_iter().map(update).collect())
     }
 }
 
 impl Management {
-    /// As in Hadoop, a token that is not genuine fails the whole call.
-    fn verify_all<'a>(
-        &self,
-        tokens: impl Iterator<Item = &'a Token>,
-    ) -> RpcResult<Vec<ContainerTokenId>> {
-        tokens.map(|token| self.0.peek(|core| core.verify(token))).collect()
-    }
-
     fn each<T>(
         &self,
         caller: &Caller,
@@ -113,18 +121,29 @@ impl Management {
 
     fn ask_to_start(
         &self,
+        core: &mut Core,
         bearer: &NmTokenId,
-        token: ContainerTokenId,
-        mut context: LaunchContext,
-    ) -> RpcResult<()> {
-        ensure_owner(bearer, token.container)?;
-        if context.credentials.is_empty() {
-            // Hadoop's classes cannot log in with an empty token file.
-            context.credentials = Credentials::default().encode();
-        }
-        let served = self.0.parts().services.can_serve(&context);
-        self.0.step(|core| core.admit(bearer, token, context, served))
+        requests: Vec<StartRequest>,
+    ) -> RpcResult<Vec<(ContainerId, RpcResult<()>)>> {
+        let tokens = verify_all(core, requests.iter().map(|request| &request.token))?;
+        let ask = |(token, StartRequest { mut context, .. }): (ContainerTokenId, _)| {
+            if context.credentials.is_empty() {
+                // Hadoop's classes cannot log in with an empty token file.
+                context.credentials = Credentials::default().encode();
+            }
+            let (id, served) = (token.container, self.0.parts().services.can_serve(&context));
+            (id, ensure_owner(bearer, id).and_then(|()| core.admit(bearer, token, context, served)))
+        };
+        Ok(tokens.into_iter().zip(requests).map(ask).collect())
     }
+}
+
+/// As in Hadoop, a token that is not genuine fails the whole call.
+fn verify_all<'a>(
+    core: &Core,
+    tokens: impl Iterator<Item = &'a Token>,
+) -> RpcResult<Vec<ContainerTokenId>> {
+    tokens.map(|token| core.verify(token)).collect()
 }
 
 fn ensure_owner(bearer: &NmTokenId, id: ContainerId) -> RpcResult<()> {

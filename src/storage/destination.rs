@@ -6,27 +6,13 @@ use std::path::Path;
 
 use sha2::{Digest, Sha256};
 
+use super::file_system::{Upload, Writer};
 use super::hdfs::Hdfs;
 use super::local::Local;
 use super::policy::scheme_named;
-use super::{Cause, Content, Reader, Result, Settings, Status, StorageError};
+use super::{Cause, Content, Result, Settings, Status, StorageError};
 use keddah_config::Scheme;
 use keddah_model::{Millis, ResourceUrl};
-
-/// A file being written. Its content is safe only once `finish` has succeeded.
-pub trait Upload: Write + Send {
-    fn finish(self: Box<Self>) -> Result<()>;
-}
-
-pub(super) trait Writer: Reader + Send + Sync {
-    /// Succeeds if the directory exists.
-    fn make_dir(&self, path: &str, mode: u32) -> Result<()>;
-    fn create(&self, path: &str, mode: u32) -> Result<Box<dyn Upload>>;
-    fn rename(&self, from: &str, to: &str) -> Result<()>;
-    fn remove(&self, path: &str) -> Result<()>;
-    fn set_group(&self, path: &str, group: &str) -> Result<()>;
-    fn list(&self, path: &str) -> Result<Vec<String>>;
-}
 
 /// A file system to write to. Modes are exact: no umask applies.
 pub struct Destination(Box<dyn Writer>);

@@ -1,6 +1,5 @@
 //! `hdfs:`, with simple authentication.
 
-use std::collections::BTreeMap;
 use std::io::{self, Write};
 use std::sync::OnceLock;
 
@@ -11,40 +10,16 @@ use hdfs_native::file::FileWriter;
 use hdfs_native::{Client, HdfsError, WriteOptions};
 
 use super::blocking::{StreamReader, Waiter};
-use super::destination::{Upload, Writer};
+use super::file_system::{Upload, Writer, check_ancestors, check_public};
 use super::namenodes::NameNodes;
-use super::source::{check_ancestors, check_public};
+use super::policy::HDFS_PORT;
 use super::{Cause, Content, Reader, Result, Settings, Status, StorageError};
+use keddah_config::HostPort;
 use keddah_config::keys::storage::{HDFS_NAMENODE_ADDRESS, HDFS_NAMENODES};
-use keddah_config::{Config, ConfigError, HostPort};
 use keddah_model::ResourceUrl;
 
-pub const DEFAULT_PORT: u16 = 8020;
 /// The library gives a silent DataNode a minute, and then tries the next.
 const REPLICAS: u32 = 3;
-
-/// The `dfs.` keys for the client library, with their lists and addresses in the form it reads.
-pub fn client_settings(
-    config: &Config,
-) -> std::result::Result<BTreeMap<String, String>, ConfigError> {
-    // The library's 15 attempts take minutes, and our callers retry on top of them.
-    let mut settings =
-        BTreeMap::from([("dfs.client.failover.max.attempts".to_owned(), "3".to_owned())]);
-    for name in config.names_under("dfs.") {
-        let member = |key: &str| name.strip_prefix(key.split('<').next()?);
-        let value = if let Some(nameservice) = member(HDFS_NAMENODES.name()) {
-            Some(config.get_for(&HDFS_NAMENODES, nameservice)?.join(","))
-        } else if let Some(namenode) = member(HDFS_NAMENODE_ADDRESS.name()) {
-            config.get_for(&HDFS_NAMENODE_ADDRESS, namenode)?.map(|address| address.to_string())
-        } else if name.starts_with("dfs.client.") {
-            config.get_named::<String>(name)?
-        } else {
-            None
-        };
-        settings.extend(value.map(|value| (name.to_owned(), value)));
-    }
-    Ok(settings)
-}
 
 pub struct Hdfs {
     namenodes: NameNodes,
@@ -66,7 +41,7 @@ impl Hdfs {
         let authority = match single {
             _ if settings.hdfs.contains_key(&HDFS_NAMENODES.name_for(&host)) => host,
             Some(address) if url.port.is_none() => address.clone(),
-            _ => HostPort { host, port: url.port.unwrap_or(DEFAULT_PORT) }.to_string(),
+            _ => HostPort { host, port: url.port.unwrap_or(HDFS_PORT) }.to_string(),
         };
         let waiter = Waiter::new(settings.patience)?;
         let namenodes = NameNodes::new(authority, user, settings.hdfs.clone(), waiter.runtime());

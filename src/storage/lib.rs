@@ -7,6 +7,7 @@
 mod blocking;
 mod destination;
 mod error;
+mod file_system;
 mod hdfs;
 mod http;
 mod job_directory;
@@ -21,9 +22,10 @@ mod source;
 
 pub use destination::{Destination, digest_in_path, upload};
 pub use error::{Cause, StorageError};
+pub use file_system::{Content, Reader, Status};
 pub use job_directory::{JobDirectory, JobFile};
 pub use policy::Policy;
 pub use settings::Settings;
-pub use source::{Content, Reader, Source, Status, describe};
+pub use source::{Source, describe};
 
 pub type Result<T> = std::result::Result<T, StorageError>;

@@ -8,8 +8,7 @@ use std::path::Path;
 
 use rustix::fs::{CWD, Mode, OFlags, PROC_SUPER_MAGIC, ResolveFlags};
 
-use super::destination::{Upload, Writer};
-use super::source::{check_ancestors, check_public};
+use super::file_system::{Upload, Writer, check_ancestors, check_public};
 use super::{Cause, Content, Reader, Result, Status};
 
 pub struct Local {

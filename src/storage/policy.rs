@@ -8,6 +8,8 @@ use keddah_config::kinds::Host;
 use keddah_config::{Config, ConfigError, HostPattern, Kind, Scheme};
 use keddah_model::ResourceUrl;
 
+pub(crate) const HDFS_PORT: u16 = 8020;
+
 pub(crate) fn scheme_named(name: &str) -> Result<Scheme> {
     Scheme::parse(name).map_err(|_| {
         Cause::Other
@@ -19,7 +21,7 @@ fn default_port(scheme: Scheme) -> Option<u16> {
     match scheme {
         Scheme::Http => Some(80),
         Scheme::Https => Some(443),
-        Scheme::Hdfs => Some(super::hdfs::DEFAULT_PORT),
+        Scheme::Hdfs => Some(HDFS_PORT),
         Scheme::File | Scheme::S3 | Scheme::S3a => None,
     }
 }

@@ -6,6 +6,7 @@ use url::Url;
 use super::blocking::Patience;
 use super::{Cause, Result};
 use keddah_config::keys::addresses::DEFAULT_FS;
+use keddah_config::keys::storage::{HDFS_NAMENODE_ADDRESS, HDFS_NAMENODES};
 use keddah_config::{Config, ConfigError};
 use keddah_model::ResourceUrl;
 
@@ -26,7 +27,7 @@ impl Settings {
         let default_fs = parse_url(&url).map_err(|error| config.invalid(&DEFAULT_FS, error))?;
         Ok(Self {
             default_fs,
-            hdfs: super::hdfs::client_settings(config)?,
+            hdfs: hdfs_settings(config)?,
             patience: Patience::from_config(config)?,
         })
     }
@@ -82,6 +83,27 @@ fn parse_url(text: &str) -> Result<ResourceUrl> {
         url.path = decoded.ok_or_else(|| malformed(&"its path is not UTF-8"))?;
     }
     Ok(url)
+}
+
+/// The `dfs.` keys for the client library, with their lists and addresses in the form it reads.
+fn hdfs_settings(config: &Config) -> std::result::Result<BTreeMap<String, String>, ConfigError> {
+    // The library's 15 attempts take minutes, and our callers retry on top of them.
+    let mut settings =
+        BTreeMap::from([("dfs.client.failover.max.attempts".to_owned(), "3".to_owned())]);
+    for name in config.names_under("dfs.") {
+        let member = |key: &str| name.strip_prefix(key.split('<').next()?);
+        let value = if let Some(nameservice) = member(HDFS_NAMENODES.name()) {
+            Some(config.get_for(&HDFS_NAMENODES, nameservice)?.join(","))
+        } else if let Some(namenode) = member(HDFS_NAMENODE_ADDRESS.name()) {
+            config.get_for(&HDFS_NAMENODE_ADDRESS, namenode)?.map(|address| address.to_string())
+        } else if name.starts_with("dfs.client.") {
+            config.get_named::<String>(name)?
+        } else {
+            None
+        };
+        settings.extend(value.map(|value| (name.to_owned(), value)));
+    }
+    Ok(settings)
 }
 
 #[cfg(test)]

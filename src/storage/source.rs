@@ -1,7 +1,6 @@
 //! Reading, from any file system.
 
 use std::collections::BTreeMap;
-use std::io::Read;
 
 use serde::{Deserialize, Serialize};
 
@@ -11,35 +10,11 @@ use super::http::Http;
 use super::local::Local;
 use super::policy::scheme_named;
 use super::s3::{S3, S3Access};
-use super::{Cause, Policy, Result, Settings};
+use super::{Cause, Policy, Reader, Result, Settings, Status};
 use keddah_config::Config;
 use keddah_config::Scheme;
 use keddah_config::keys::storage::CA_FILE;
-use keddah_model::{Millis, ResourceUrl};
-
-/// `None` is what the file system cannot tell.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Status {
-    pub modified: Option<Millis>,
-    pub size: Option<u64>,
-}
-
-pub enum Content {
-    File(Box<dyn Read + Send>),
-    /// The names in it.
-    Directory(Vec<String>),
-}
-
-pub trait Reader {
-    fn open(&self, path: &str) -> Result<(Status, Content)>;
-
-    fn status(&self, path: &str) -> Result<Status>;
-
-    /// The step of this file system's modification times.
-    fn clock_step(&self) -> Millis {
-        1
-    }
-}
+use keddah_model::ResourceUrl;
 
 /// All that it takes to read one URL. It may hold secrets, so it is never logged or stored.
 #[derive(Clone, Serialize, Deserialize)]
@@ -130,23 +105,4 @@ fn trusted_pem(config: &Config) -> Result<Option<String>> {
 pub fn describe(config: &Config, user: &str, url: &ResourceUrl) -> Result<Status> {
     let source = Source::private(config, url, user, &BTreeMap::new())?;
     source.connect()?.status(source.path())
-}
-
-/// Hadoop's rule for PUBLIC resources, apart from their ancestors.
-pub(super) fn check_public(path: &str, mode: u32, is_directory: bool) -> Result<()> {
-    let needed = if is_directory { 0o005 } else { 0o004 };
-    check_mode(path, mode, needed)
-}
-
-/// Everyone must be able to pass through each directory above a PUBLIC resource.
-pub(super) fn check_ancestors(path: &str, mode_of: impl Fn(&str) -> Result<u32>) -> Result<()> {
-    let ancestors = std::path::Path::new(path).ancestors().skip(1).filter_map(|path| path.to_str());
-    ancestors.into_iter().try_for_each(|ancestor| check_mode(ancestor, mode_of(ancestor)?, 0o001))
-}
-
-fn check_mode(path: &str, mode: u32, needed: u32) -> Result<()> {
-    match mode & needed == needed {
-        true => Ok(()),
-        false => Err(Cause::NotPublic.with(format!("{path} has mode {:04o}", mode & 0o7777))),
-    }
 }

@@ -10,12 +10,12 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use keddah_executor_protocol::layout::{LAUNCH_SCRIPT, PRELAUNCH_ERR, PRELAUNCH_OUT, TOKENS};
 use keddah_executor_protocol::{LinkName, Policy};
-use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::resource::{Resource, setrlimit};
 use nix::sys::signal::{SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::unistd;
 
+use super::asker::is_withdrawn;
 use super::work_directory::{create, enter, link};
 use crate::acquired::Acquired;
 use crate::cgroup::OomWatch;
@@ -57,11 +57,6 @@ pub struct Watches {
 }
 
 const EARLIER_STEP: &str = "an earlier step of the list made it";
-
-/// All that a NodeManager says before the job has started is a stop, or a hang-up.
-pub fn is_withdrawn(asker: BorrowedFd) -> bool {
-    poll(&mut [PollFd::new(asker, PollFlags::POLLIN)], PollTimeout::ZERO) == Ok(1)
-}
 
 impl Container<'_> {
     pub fn into_watches(self) -> Watches {

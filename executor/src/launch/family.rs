@@ -12,8 +12,8 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sched::CloneFlags;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use rustix::net::{RecvFlags, recv};
 
+use super::asker::has_said_stop;
 use crate::account::is_privileged;
 use crate::cgroup::Entrance;
 use crate::failure::LaunchError;
@@ -171,9 +171,10 @@ impl<'a> Sandbox<'a> {
         let mut both =
             [self.failure_reader.as_fd(), asker].map(|it| PollFd::new(it, PollFlags::POLLIN));
         while poll(&mut both, PollTimeout::NONE) == Err(Errno::EINTR) {}
-        let has_spoken =
-            || matches!(recv(asker, &mut [0], RecvFlags::PEEK | RecvFlags::DONTWAIT), Ok((1, _)));
-        ensure!(both[0].any() != Some(false) || !has_spoken(), "it was stopped as it started");
+        ensure!(
+            both[0].any() != Some(false) || !has_said_stop(asker),
+            "it was stopped as it started"
+        );
         Ok(())
     }
 

@@ -1,5 +1,6 @@
 //! Carries out a plan. Containers and workers both start here, by the list in `steps`.
 
+mod asker;
 mod confine;
 mod container;
 mod family;
@@ -8,7 +9,8 @@ mod steps;
 mod work_directory;
 mod worker;
 
-pub use container::{Container, Watches, is_withdrawn};
+pub use asker::is_withdrawn;
+pub use container::{Container, Watches};
 pub use family::Spawned;
 pub use run::{Program, probe, start};
 pub use worker::Worker;

@@ -46,11 +46,10 @@ impl Mounts {
         // Covering a directory that the account cannot enter hides nothing more, and clears the way to its own.
         let targets: Vec<_> = mounts.binds.iter().map(|bind| bind.target.as_path()).collect();
         mounts.hidden = host.barriers(account, &targets)?;
-        let node = policy
-            .local_dirs
-            .iter()
-            .chain(&policy.log_dirs)
-            .chain([&policy.state_dir, &policy.socket]);
+        // Those within our own are covered anyway, and may only be half made by a launch beside this one.
+        let disks = policy.local_dirs.iter().chain(&policy.log_dirs);
+        mounts.hidden.retain(|barrier| !disks.clone().any(|disk| barrier.starts_with(disk)));
+        let node = disks.chain([&policy.state_dir, &policy.socket]);
         mounts.hidden.extend(node.chain(&policy.hidden_paths).cloned());
         // A user's service manager would start anything for a job, outside the sandbox.
         mounts.hide_standard_paths(host, ["/run/user", CGROUP_MOUNT]);

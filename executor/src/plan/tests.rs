@@ -12,7 +12,8 @@ use crate::cgroup::{Branch, Cgroup};
 const APPLICATION: &str = "usercache/ann/appcache/application_1_0001";
 const CONTAINER: &str = "container_1_0001_01_000002";
 
-/// Its `/home` is a link, it has no `/dev/tty`, and its `/closed` is closed to all.
+/// Its `/home` is a link, it has no `/dev/tty`, and its `/closed` is closed to all. So is the
+/// application's directory, as while another launch is making it.
 struct Imagined;
 
 impl Host for Imagined {
@@ -37,11 +38,11 @@ impl Host for Imagined {
     }
 
     fn barriers(&self, _: &Account, paths: &[&Path]) -> Result<Vec<PathBuf>> {
-        Ok(paths
-            .iter()
-            .filter(|path| path.starts_with("/closed"))
-            .map(|_| "/closed".into())
-            .collect())
+        let closed = ["/closed".into(), Path::new("/disk").join(APPLICATION)];
+        let above = |path: &&Path| {
+            closed.iter().find(|it: &&PathBuf| path.starts_with(it) && path != *it).cloned()
+        };
+        Ok(paths.iter().filter_map(above).collect())
     }
 }
 
@@ -109,6 +110,12 @@ fn a_job_gets_the_floor_or_more() {
             assert_eq!(hides(&planned, home), root == Root::ReadOnlyHost, "{home}");
         }
     }
+}
+
+#[test]
+fn a_directory_that_another_launch_is_making_is_not_covered() {
+    let planned = isolation(&policy(), &launch(Profile::Standard));
+    assert!(hides(&planned, "/disk") && !hides(&planned, &format!("/disk/{APPLICATION}")));
 }
 
 #[test]

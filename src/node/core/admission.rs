@@ -72,7 +72,8 @@ impl Core {
         self.note_application_of(&record.token);
         self.keep_key_of(bearer);
         self.write(Write::Context(id, Some(context.clone())));
-        let standing = Standing::OnTrial { until: self.now.moment + STORE_PATIENCE };
+        let standing =
+            Standing::OnTrial { until: self.now.moment + STORE_PATIENCE, is_registered: false };
         self.containers
             .insert(id, Container::new(record, Some(context), standing, Remains::Nothing));
         self.reporting.insert(id);
@@ -191,7 +192,13 @@ impl Core {
 
     fn ensure_open_to(&self, id: ContainerId) -> RpcResult<()> {
         let application = self.applications.get(&id.application());
-        if self.is_closing {
+        if self.is_registering {
+            Err(cannot_start(
+                ErrorClass::NodeNotReady,
+                id,
+                format_args!("{} is registering", self.id),
+            ))
+        } else if self.is_closing {
             Err(cannot_start(ErrorClass::Yarn, id, format_args!("{} is shutting down", self.id)))
         } else if application.is_some_and(|it| it.record.stage != Stage::Running) {
             Err(cannot_start(ErrorClass::Yarn, id, "its application has finished"))

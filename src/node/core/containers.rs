@@ -26,6 +26,8 @@ pub(super) enum Standing {
     /// Its first record is not stored yet.
     OnTrial {
         until: Moment,
+        /// Once a registration has listed it, it cannot go without an end.
+        is_registered: bool,
     },
     Admitted,
     /// It has ended, and no restart could make it run again. Only now do peers hear of that.
@@ -228,8 +230,15 @@ impl Core {
         if !is_stored {
             self.awaiting_store.insert(id);
         }
-        if let Standing::OnTrial { until } = container.standing {
+        if let Standing::OnTrial { until, is_registered } = container.standing {
             if is_stored {
+                self.confirm(id);
+            } else if until <= self.now.moment && is_registered {
+                let text = format!(
+                    "The container was never started: its node {}",
+                    self.health.store_trouble()
+                );
+                self.advance(id, Event::Failed(Verdict::new(ExitCode::ABORTED, text)));
                 self.confirm(id);
             } else if until <= self.now.moment {
                 return self.turn_away(id);

@@ -76,6 +76,8 @@ pub struct Core {
     applications: BTreeMap<ApplicationId, Application>,
     /// Set when the node is ending everything, and takes no more.
     is_closing: bool,
+    /// A ResourceManager takes what a registration does not list as never started, so none may come meanwhile.
+    is_registering: bool,
     health: Health,
     relief: Relief,
     /// The batch that the writes of this step go in, and the last that is stored.

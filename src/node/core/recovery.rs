@@ -43,6 +43,7 @@ impl Core {
             spent: Default::default(),
             applications: Default::default(),
             is_closing: false,
+            is_registering: false,
             health: Health::new(local_dirs, log_dirs),
             relief: Default::default(),
             batch: 1,

@@ -15,8 +15,13 @@ impl Core {
 
     /// Without what only the host and the auxiliary services know.
     pub fn registration(&mut self) -> RegisterNode {
-        let unacknowledged =
-            self.containers().filter(|it| is_told_of(it) && !it.record.acknowledged);
+        self.is_registering = true;
+        for container in self.containers.values_mut() {
+            if let Standing::OnTrial { is_registered, .. } = &mut container.standing {
+                *is_registered = true;
+            }
+        }
+        let unacknowledged = self.containers().filter(|it| !it.record.acknowledged);
         let containers = Vec::from_iter(unacknowledged.map(recovered));
         // Not every ResourceManager passes on the completions in a registration.
         self.reporting.extend(containers.iter().map(|container| container.id));
@@ -42,7 +47,12 @@ impl Core {
         self.keys.rm_identifier = reply.rm_identifier;
         self.save_keys();
         self.set_capacity(reply.resource.unwrap_or(offered));
-        self.effects.is_report_due = true;
+        self.is_registering = false;
+        (self.effects.is_report_due, self.effects.has_news) = (true, true);
+    }
+
+    pub fn is_registering(&self) -> bool {
+        self.is_registering
     }
 
     /// Without what only the host, the auxiliary services and the connection know.
@@ -132,7 +142,7 @@ impl Core {
 
 /// A ResourceManager that had heard of one on trial would wait for ever if it were turned away.
 fn is_told_of(container: &Container) -> bool {
-    !matches!(container.standing, Standing::OnTrial { .. })
+    !matches!(container.standing, Standing::OnTrial { is_registered: false, .. })
 }
 
 fn recovered(container: &Container) -> RecoveredContainer {

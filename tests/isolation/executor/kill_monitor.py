@@ -32,7 +32,7 @@ def answering_process(connection: socket.socket) -> int:
     connection.setsockopt(socket.SOL_SOCKET, socket.SO_PASSCRED, 1)
     send(connection, '"describe"')
     _, [(_, _, credentials)], _, _ = connection.recvmsg(1 << 16, socket.CMSG_SPACE(12))
-    return struct.unpack("iii", credentials)[0]
+    return int(struct.unpack("iii", credentials)[0])
 
 
 def kill_after(calls: int, monitor: int) -> str:

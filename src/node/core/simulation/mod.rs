@@ -26,6 +26,7 @@ fn nothing_runs_twice_starts_after_its_end_or_is_left_behind() {
         "stopped",
         "stop overdue",
         "turned away",
+        "never stored",
         "lost",
         "reported unstored",
     ] {

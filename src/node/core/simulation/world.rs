@@ -112,8 +112,11 @@ impl World {
             let Some(answer) = self.core.admission(id) else { continue };
             self.on_trial.remove(&id);
             self.seen.extend(answer.is_err().then_some("turned away"));
+            // One that was never stored is gone after a crash, and its ResourceManager finds it missing.
+            let is_stored = self.disk.load().containers.contains_key(&id);
+            assert!(is_stored || self.core.container(id).is_none_or(|it| it.record.is_done()));
             let story = self.story(id);
-            story.is_admitted |= answer.is_ok();
+            story.is_admitted |= answer.is_ok() && is_stored;
             story.stopping_since.take_if(|_| answer.is_err());
         }
         reply
@@ -163,11 +166,12 @@ impl World {
 
     fn inflict_fault(&mut self) {
         let until = self.now.moment + Duration::from_secs(self.chance.u64(1..25));
-        match self.chance.u8(..12) {
+        match self.chance.u8(..14) {
             0..3 => self.disk_works_at = until,
             3..5 => self.executor_works_at = until,
             5..9 => self.restart(false),
             9 => self.restart(true),
+            12.. => self.register(),
             10 => self.now.wall += self.chance.i64(1..) % 1_000_000,
             _ => {
                 self.now.wall -= self.chance.i64(1..) % 1_000_000;
@@ -205,7 +209,17 @@ impl World {
             let stored = self.disk.store(self.disk.pending.len());
             self.step(|core| core.on_stored(stored, None));
         }
-        self.step(Core::registration);
+        self.register();
+    }
+
+    /// A ResourceManager that has restarted gives up the containers that the node does not list.
+    fn register(&mut self) {
+        let RegisterNode { containers, resource, .. } = self.step(Core::registration);
+        let is_listed = |id: &ContainerId| containers.iter().any(|container| container.id == *id);
+        assert!(self.on_trial.iter().all(is_listed), "a container may start that was given up");
+        let id = container(self.ended + 1, TURNS);
+        assert!(!self.step(|core| start(core, id, Millis::MAX, LaunchContext::default())));
+        self.step(|core| core.on_registered(NodeRegistration::default(), resource));
     }
 
     fn work(&mut self) {
@@ -310,6 +324,7 @@ impl World {
         self.seen.insert(match code {
             _ if code.0 == code_of(id) && story.runs == 1 => "true code",
             _ if code.0 == code_of(id) && story.runs > 1 => "retried",
+            ExitCode::ABORTED if story.runs == 0 => "never stored",
             ExitCode::LOST if self.had_power_cut => "lost",
             _ if was_stopped && status.diagnostics.contains("does not answer") => "stop overdue",
             _ if was_stopped && (code.is_kill_reason() || code.0 == 143) => "stopped",

@@ -2,13 +2,14 @@
 //!
 //! The node can read more than a job can, so a job must not be able to lead it to anything else.
 
+use std::ffi::OsStr;
 use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::MetadataExt;
-use std::path::Path;
+use std::path::{Component, Path};
 
 use keddah_model::Millis;
-use rustix::fs::{Dir, Mode, OFlags, ResolveFlags};
+use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, openat, statat};
 use rustix::io::Errno;
 
 const MAX_LISTED_FILES: usize = 1000;
@@ -89,12 +90,30 @@ fn refused(why: &'static str) -> io::Error {
     io::Error::new(ErrorKind::PermissionDenied, why)
 }
 
+/// Name by name, since systemd denies `openat2` to a unit with `RestrictSUIDSGID`.
 fn open_beneath(directory: &File, path: &Path, flags: OFlags) -> io::Result<File> {
-    let resolve = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS;
-    match rustix::fs::openat2(directory, path, flags | OFlags::CLOEXEC, Mode::empty(), resolve) {
+    let mut parts = path.components().peekable();
+    let mut reached: Option<File> = None;
+    while let Some(part) = parts.next() {
+        if !matches!(part, Component::Normal(_) | Component::CurDir) {
+            return Err(refused("it is outside the job's directory"));
+        }
+        let flags = if parts.peek().is_some() { OFlags::PATH | OFlags::DIRECTORY } else { flags };
+        reached = Some(open_in(reached.as_ref().unwrap_or(directory), part.as_os_str(), flags)?);
+    }
+    reached.ok_or(ErrorKind::NotFound.into())
+}
+
+fn open_in(directory: &File, name: &OsStr, flags: OFlags) -> io::Result<File> {
+    let is_link = || {
+        let found = statat(directory, name, AtFlags::SYMLINK_NOFOLLOW);
+        found.is_ok_and(|found| FileType::from_raw_mode(found.st_mode) == FileType::Symlink)
+    };
+    match openat(directory, name, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()) {
         Ok(opened) => Ok(opened.into()),
-        Err(Errno::LOOP) => Err(refused("it is reached through a symbolic link")),
-        Err(Errno::XDEV) => Err(refused("it is outside the job's directory")),
+        Err(Errno::LOOP | Errno::NOTDIR) if is_link() => {
+            Err(refused("it is reached through a symbolic link"))
+        }
         Err(Errno::NXIO) => Err(refused(NOT_ORDINARY)),
         Err(errno) => Err(errno.into()),
     }

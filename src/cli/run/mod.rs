@@ -48,6 +48,11 @@ async fn run_on_cluster(args: &Args) -> anyhow::Result<u8> {
         "--detach needs a cluster that outlives this command; start one with `keddah local --dir DIR` and add `--conf DIR/conf`"
     );
     let options = OneHostOptions { dir: None, nodes: 1, asked_isolation: args.isolation.clone() };
+    // As a daemon does, but with a status that cannot be taken for the job's. The executor cleans up.
+    std::panic::set_hook(Box::new(|panic| {
+        output::notice(format_args!("ending because of a defect: {panic}"));
+        std::process::exit(NOT_STARTED.into());
+    }));
     let cluster = OneHost::start(args.config.overrides_only(), options).await?;
     let supervised = async {
         supervise(args, &Cluster::connect_private(cluster.config().clone())?, &files, &mut signals)

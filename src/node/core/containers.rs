@@ -18,7 +18,7 @@ use super::{Core, Timer};
 
 /// How much longer than it should take a stop waits for the executor's word.
 const STOP_PATIENCE: Duration = Duration::from_secs(8);
-const LAUNCH_PATIENCE: Duration = Duration::from_secs(300);
+pub(super) const LAUNCH_PATIENCE: Duration = Duration::from_secs(300);
 const MAX_WAITING_SIGNALS: usize = 16;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -70,6 +70,7 @@ pub struct Container {
     pub(super) interruptions: u32,
     /// For the executor's word on a launch or a stop.
     pub(super) deadline: Moment,
+    stopping_since: Option<Moment>,
     /// Sent while no monitor was listening.
     pub(super) signals: Vec<JobSignal>,
     /// The local directories of the latest launch.
@@ -96,6 +97,7 @@ impl Container {
             not_before: Moment::default(),
             interruptions: 0,
             deadline: Moment::NEVER,
+            stopping_since: None,
             signals: Vec::new(),
             disks: Vec::new(),
             must_free_space: false,
@@ -152,7 +154,8 @@ impl Core {
             }
             _ => Duration::ZERO,
         };
-        container.deadline = self.now.moment + usual + STOP_PATIENCE;
+        let since = *container.stopping_since.get_or_insert(self.now.moment);
+        container.deadline = since + usual + STOP_PATIENCE;
         if matches!(container.doing, Doing::Calling | Doing::Watching) {
             self.act(Action::Tell(id, Control::Stop));
         }

@@ -10,7 +10,7 @@ use tracing::info;
 
 use super::Core;
 use super::applications::Application;
-use super::containers::{Container, Remains, Standing};
+use super::containers::{Container, LAUNCH_PATIENCE, Remains, Standing};
 use super::health::Health;
 use super::life::{Event, Phase};
 use super::records::{ApplicationRecord, Saved, Stage, Write};
@@ -113,8 +113,10 @@ impl Core {
     fn resume(&mut self, mut container: Container, is_new_boot: bool) {
         let id = container.id();
         info!("recovered {id}");
-        if let Phase::AwaitingRetry { until } = container.record.life.phase {
-            container.not_before = self.now.moment_of(until);
+        match container.record.life.phase {
+            Phase::AwaitingRetry { until } => container.not_before = self.now.moment_of(until),
+            Phase::Launching => container.deadline = self.now.moment + LAUNCH_PATIENCE,
+            _ => {}
         }
         self.containers.insert(id, container);
         self.confirm(id);

@@ -59,7 +59,10 @@ async fn a_restart_keeps_entries_and_leases_and_clears_the_rest() {
     let unrecorded = host.scratch.write("disk0/filecache/77/kept", "never recorded");
     std::os::unix::fs::chown(unrecorded.parent().unwrap(), Some(host.scratch.user.uid), None)
         .unwrap();
-    assert_eq!(host.directories().len(), 4);
+    // What a run leaves whose clock was far ahead.
+    let ahead = host.scratch.write("disk0/filecache/9000000000000000_tmp/kept", "half");
+    std::os::unix::fs::chown(ahead.parent().unwrap(), Some(host.scratch.user.uid), None).unwrap();
+    assert_eq!(host.directories().len(), 5);
 
     let node = host.open(&[]);
     let lease = node.cache.retake(&held_path).unwrap();

@@ -109,6 +109,8 @@ impl Herd {
                 "yarn.nodemanager.disk-health-checker.max-disk-utilization-per-disk-percentage",
                 100,
             )
+            // More than the containers hold, so that none is ended for the filler's sake.
+            .set("yarn.nodemanager.disk-health-checker.min-free-space-per-disk-mb", 8)
             .set("yarn.nodemanager.log.retain-seconds", 0)
             .set("keddah.localizer.idle-timeout", "1s")
             .set("keddah.localizer.attempts", 2)

@@ -56,7 +56,7 @@ struct Shared {
     workers: Arc<dyn SpawnWorker>,
     staged: Arc<dyn StagedFiles>,
     boot: String,
-    /// Directories with a lower number are an earlier run's.
+    /// That of this run's first directory.
     first_number: u64,
     /// Wakes the task that saves records, and the one that flushes disks.
     unsaved: Notify,
@@ -126,7 +126,8 @@ impl Cache {
         let records = Record::load_all(&writer, &local_dirs, &boot)?;
         // Counting on from the clock avoids directories that no record tells of, in caches that
         // the NodeManager cannot list.
-        let after_stored = records.last().map_or(0, |record| record.number + 1);
+        let after_stored =
+            records.last().map_or(0, |record| record.number + protocol::NUMBERS_IN_USE);
         let first_number = after_stored.max(now_millis().unsigned_abs() * 1000);
         let state = State {
             ledger: Ledger::new(limits.bounds, records),

@@ -15,6 +15,10 @@ use keddah_storage::Source;
 /// The longest line that a worker may answer with.
 pub const MAX_REPLY: u64 = 64 << 10;
 
+/// More than a run numbers before its sweep is done. An earlier run's numbers may lie beyond, if the
+/// clock has gone back since.
+pub const NUMBERS_IN_USE: u64 = 1_000_000;
+
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     Fetch(Box<Fetch>),

@@ -11,7 +11,7 @@ use tokio::task::spawn_blocking;
 use tokio::time::{sleep, timeout};
 
 use super::Cache;
-use super::failure::Failure;
+use super::failure::{Failure, Retry};
 use super::key::Scope;
 use super::ledger::EntryId;
 use super::link::start_worker;
@@ -20,6 +20,8 @@ use super::record::Record;
 
 pub const MAX_REMOVERS: usize = 4;
 
+const REMOVAL_ATTEMPTS: u32 = 5;
+const REMOVAL_PAUSE: Duration = Duration::from_millis(500);
 const DELETION_PATIENCE: Duration = Duration::from_secs(1);
 /// Hits and times of use are saved in batches; a crash loses no more than these.
 const SAVE_DELAY: Duration = Duration::from_secs(1);
@@ -45,9 +47,19 @@ impl Cache {
     /// What cannot be removed now is tried again at the next start.
     pub(super) async fn remove_directories(&self, scope: &Scope, request: Request) {
         let _turn = self.0.removers.acquire().await;
-        let removal = async {
+        let attempt = || async {
             let (mut replies, _to_worker) = start_worker(&*self.0.workers, scope, &request).await?;
             replies.next().await
+        };
+        let removal = async {
+            // The executor may just be restarting.
+            for _ in 1..REMOVAL_ATTEMPTS {
+                match attempt().await {
+                    Err(failure) if failure.retry == Retry::Later => sleep(REMOVAL_PAUSE).await,
+                    outcome => return outcome,
+                }
+            }
+            attempt().await
         };
         let removed = timeout(self.limits().timeout, removal).await;
         if let Err(failure) = removed.unwrap_or_else(|_| Err(Failure::lasting("it took too long")))

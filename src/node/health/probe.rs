@@ -45,7 +45,8 @@ impl Space {
     }
 
     pub fn judge(self, settings: DiskSettings) -> Condition {
-        let why = if self.free_bytes == 0 && self.total_bytes > 0 {
+        // A few blocks take the probe, and no launch.
+        let why = if self.free_bytes < MIB && self.total_bytes > 0 {
             return no_space(self.reserve(settings));
         } else if self.free_bytes < self.by_percentage(settings) {
             format!("used space above threshold of {:.1}%", settings.max_percentage)

@@ -29,24 +29,27 @@ pub fn processes_in(directory: &Path) -> Vec<i32> {
     pids.filter(is_inside).collect()
 }
 
-/// Children, their children and so on.
-pub fn descendants(pid: u32) -> Vec<u32> {
+fn children(pid: u32) -> Vec<u32> {
     let threads = fs::read_dir(format!("/proc/{pid}/task")).into_iter().flatten().flatten();
     let listed =
         threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok());
     let listed = listed.collect::<Vec<_>>().join(" ");
-    let children = listed.split_whitespace().map(|child| child.parse().unwrap());
-    children.flat_map(|child| [child].into_iter().chain(descendants(child))).collect()
+    listed.split_whitespace().map(|child| child.parse().unwrap()).collect()
 }
 
-/// The one that a NodeManager has started for itself.
+/// Children, their children and so on.
+pub fn descendants(pid: u32) -> Vec<u32> {
+    children(pid)
+        .into_iter()
+        .flat_map(|child| [child].into_iter().chain(descendants(child)))
+        .collect()
+}
+
+/// The one that a NodeManager has started for itself. Its monitors have the same command line.
 pub fn executor_of(nodemanager: &crate::Daemon) -> Option<nix::unistd::Pid> {
     let is_executor = |pid: &u32| {
-        std::fs::read(format!("/proc/{pid}/cmdline"))
-            .is_ok_and(|line| line == b"keddah\0executor\0")
+        fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|line| line == b"keddah\0executor\0")
     };
-    descendants(nodemanager.pid())
-        .into_iter()
-        .find(is_executor)
-        .map(|pid| nix::unistd::Pid::from_raw(pid as i32))
+    let found = children(nodemanager.pid()).into_iter().find(is_executor)?;
+    Some(nix::unistd::Pid::from_raw(found as i32))
 }

@@ -120,10 +120,11 @@ fn withdraw(directory: PathBuf) -> [PathBuf; 2] {
 
 /// Only what has the name of an entry: anything else in `root` is not ours.
 fn remains(root: &Path, keep: &BTreeSet<u64>, first_of_this_run: u64) -> Vec<PathBuf> {
+    let of_this_run = first_of_this_run..first_of_this_run + super::protocol::NUMBERS_IN_USE;
     let is_remnant = |entry: &fs::DirEntry| {
         let name = entry.file_name();
         let number = name.to_str().and_then(|name| name.trim_end_matches("_tmp").parse().ok());
-        number.is_some_and(|number| number < first_of_this_run && !keep.contains(&number))
+        number.is_some_and(|number| !of_this_run.contains(&number) && !keep.contains(&number))
     };
     let entries = fs::read_dir(root).into_iter().flatten().flatten();
     entries.filter(is_remnant).map(|entry| entry.path()).collect()

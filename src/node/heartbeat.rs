@@ -4,10 +4,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, bail};
-use futures_util::FutureExt;
-use futures_util::future::BoxFuture;
 use tokio::sync::watch;
 use tokio::time::sleep;
+use tokio_util::task::AbortOnDropHandle;
 use tracing::{info, warn};
 
 use crate::node::Node;
@@ -66,7 +65,7 @@ impl Heartbeats {
     pub async fn run(&mut self, registered: &watch::Sender<bool>) -> Result<()> {
         let mut reloads = self.node.reloads();
         let (mut next, mut pause) = (Next::Register, FIRST_PAUSE);
-        let mut orders: Option<BoxFuture<RpcResult<bool>>> = None;
+        let mut orders: Option<AbortOnDropHandle<RpcResult<bool>>> = None;
         loop {
             let outcome = match next {
                 Next::Register => self.register().await,
@@ -103,12 +102,16 @@ impl Heartbeats {
             }
             registered.send_replace(true);
 
-            // One long poll spans many heartbeats.
+            // One long poll spans many heartbeats. It is a task of its own: as a future that is set
+            // aside during a heartbeat, it could hold the channel's lock and so block every one.
             let (extension, id) = (self.extension.clone(), self.id.clone());
-            let poll = orders.get_or_insert_with(|| match extension {
-                Some(extension) => async move { extension.wait_for_orders(&id).await }.boxed(),
-                None => std::future::pending().boxed(),
-            });
+            let wait = async move {
+                match extension {
+                    Some(extension) => extension.wait_for_orders(&id).await,
+                    None => std::future::pending().await,
+                }
+            };
+            let poll = orders.get_or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(wait)));
             tokio::select! {
                 () = sleep(self.interval) => {}
                 () = self.node.report_due() => {}
@@ -116,7 +119,7 @@ impl Heartbeats {
                 _ = reloads.changed() => {}
                 polled = poll => {
                     orders = None;
-                    match polled {
+                    match polled? {
                         Err(error) if error.is_unsupported() => self.extension = None,
                         Err(_) => sleep(FIRST_PAUSE).await,
                         Ok(_) => {}

@@ -81,7 +81,17 @@ impl Core {
     }
 
     pub fn has_delivered_all(&self) -> bool {
-        self.reporting.is_empty()
+        self.reported().next().is_none()
+    }
+
+    /// A closing node says nothing of its ApplicationMasters, whose next attempts could be placed on
+    /// it and fail. The ResourceManager gives them up when the node unregisters.
+    fn reported(&self) -> impl Iterator<Item = &Container> {
+        let is_withheld = |it: &Container| {
+            self.is_closing && it.record.token.container_type == ContainerType::ApplicationMaster
+        };
+        let due = self.reporting.iter().filter_map(|id| self.containers.get(id));
+        due.filter(move |it| !is_withheld(it))
     }
 
     pub fn obey(&mut self, reply: HeartbeatReply) {
@@ -108,7 +118,6 @@ impl Core {
     }
 
     fn status(&self) -> NodeStatus {
-        let reported = self.reporting.iter().filter_map(|id| self.containers.get(id));
         let increased = self.increased.iter().filter_map(|id| self.containers.get(id));
         let physical_mb =
             (self.live().map(|it| it.samples.memory_bytes()).sum::<u64>() / MIB) as u32;
@@ -116,7 +125,11 @@ impl Core {
         NodeStatus {
             node: self.id.clone(),
             response_id: 0,
-            containers: reported.filter(|it| is_told_of(it)).map(Container::status).collect(),
+            containers: self
+                .reported()
+                .filter(|it| is_told_of(it))
+                .map(Container::status)
+                .collect(),
             health: self.health(),
             keep_alive_applications: Vec::new(),
             containers_utilization: Utilization { physical_mb, virtual_mb: physical_mb, cpu },

@@ -226,8 +226,14 @@ fn link_names_are_data() {
 fn without_supervised_recovery_a_stop_ends_containers_and_unregisters() {
     let mut rig = Rig::start(&[("yarn.nodemanager.recovery.supervised", "false")]);
     let id = rig.run(HOLD);
+    let grant =
+        ContainerTokenId { container_type: ContainerType::ApplicationMaster, ..rig.grant(128) };
+    let master = rig.try_start(&rig.client(), rig.sign(&grant), rig.context(HOLD)).unwrap();
+    wait_until("the master runs", || rig.runs(master) > 0);
     assert_eq!(rig.daemon.stop(Signal::SIGTERM), 0);
     rig.expect_end(id, -107, "shutting down");
+    assert!(rig.completions(master).is_empty(), "its next attempt could be placed on this node");
     assert!(rig.rm.heard().unregistered);
     rig.await_clean_up(id);
+    rig.await_clean_up(master);
 }

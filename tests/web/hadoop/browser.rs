@@ -97,9 +97,15 @@ fn a_memory_kill_is_followed_from_the_overview_to_its_chart_and_log() {
     }
 
     // By keyboard alone: skip the navigation, search, and open the one result.
-    browser.press(&format!("{TAB}{ENTER}{TAB}nightly{ENTER}"));
+    let await_true = |test: &str| wait_for(test, || (browser.evaluate(test) == true).then_some(()));
+    await_true("document.readyState == 'complete'");
+    browser.press(&format!("{TAB}{ENTER}"));
+    await_true("location.hash == '#main'");
+    browser.press(&format!("{TAB}nightly{ENTER}"));
     browser.text("input[value=nightly]");
-    browser.press(&format!("{TAB}{ENTER}{}{ENTER}", TAB.repeat(4)));
+    // The form keeps the fragment, so the results open past the navigation too.
+    await_true("document.readyState == 'complete' && !!document.querySelector('main:target')");
+    browser.press(&format!("{}{ENTER}", TAB.repeat(4)));
     assert_has(&browser.text("h1:has(.badge)"), &["nightly-report"]);
     browser.follow(&live_task);
     frame_text(&browser, 0, "tick 1\n");
